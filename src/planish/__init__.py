@@ -1,0 +1,1 @@
+"""Compile ONNX and TFLite networks to fast, exact, dependency-free C."""

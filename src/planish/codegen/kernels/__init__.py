@@ -1,0 +1,1 @@
+"""One loop nest for each family of layers."""

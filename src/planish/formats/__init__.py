@@ -1,0 +1,1 @@
+"""Reads ONNX and TFLite, and writes ONNX. No other package knows their schemas."""

@@ -1,0 +1,149 @@
+"""Operators, nodes and graphs."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from planish.ir.tensor import Array, DType, Grid, Shape, Tensor
+
+
+class InvalidGraph(ValueError):
+    """A graph that breaks a rule of the IR. Importers report it against the user's file."""
+
+
+def require(condition: bool, rule: str) -> None:
+    if not condition:
+        raise InvalidGraph(rule)
+
+
+@dataclass(frozen=True)
+class Op(ABC):
+    """An operator and its attributes. The tensors' types decide between float and integer arithmetic."""
+
+    @abstractmethod
+    def shapes(self, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
+        """The shape of each output. Raises `InvalidGraph` where the inputs do not fit."""
+
+    def dtype(self, inputs: Sequence[Tensor]) -> DType:
+        """The outputs' dtype, unless the builder is given another."""
+        return inputs[0].dtype
+
+    def grid(self, inputs: Sequence[Tensor]) -> Grid | None:
+        """The outputs' grid, unless the builder is given another."""
+        return inputs[0].grid if self.dtype(inputs) == inputs[0].dtype else None
+
+    def check(self, node: Node) -> None:  # noqa: B027
+        """Raises `InvalidGraph` where the node's types have no defined arithmetic."""
+
+    @abstractmethod
+    def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
+        """The reference result, which generated integer code matches bit for bit."""
+
+    def kind(self, node: Node) -> str:
+        """What `inspect` prints and `kind:` selects."""
+        return type(self).__name__.lower()
+
+    def macs(self, node: Node) -> int:
+        return 0
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    name: str
+    op: Op
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+
+    @property
+    def input(self) -> Tensor:
+        return self.inputs[0]
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    @property
+    def kind(self) -> str:
+        return self.op.kind(self)
+
+    @property
+    def macs(self) -> int:
+        return self.op.macs(self)
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """A value that survives between runs: one run's `next` is the following run's `current`."""
+
+    current: Tensor
+    next: Tensor
+    initial: Array | None = None
+    """The stored numbers after a reset; by default, those that stand for zero."""
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Data becomes `(value - mean) / std`, with one entry or one for each channel in the model's order."""
+
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+    bgr: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Nodes in running order.
+
+    `inputs` and `outputs` keep the model file's names, types and layouts through every pass and
+    through quantization. An output may be an input, a constant, or the same tensor as another output.
+    """
+
+    nodes: tuple[Node, ...]
+    inputs: Mapping[str, Tensor]
+    outputs: Mapping[str, Tensor]
+    states: tuple[State, ...] = ()
+    preprocessing: Preprocessing | None = field(default=None)
+
+    @property
+    def sources(self) -> tuple[Tensor, ...]:
+        """The tensors that hold a value before a run."""
+        return (*self.inputs.values(), *(state.current for state in self.states))
+
+    @cached_property
+    def results(self) -> tuple[Tensor, ...]:
+        """The tensors that must hold their value after a run."""
+        return (*self.outputs.values(), *(state.next for state in self.states))
+
+    @cached_property
+    def producers(self) -> Mapping[Tensor, Node]:
+        return {tensor: node for node in self.nodes for tensor in node.outputs}
+
+    @cached_property
+    def consumers(self) -> Mapping[Tensor, Sequence[Node]]:
+        """The nodes that read each tensor, once each; empty for a tensor that none reads."""
+        readers: dict[Tensor, list[Node]] = defaultdict(list)
+        for node in self.nodes:
+            for tensor in dict.fromkeys(node.inputs):
+                readers[tensor].append(node)
+        return readers
+
+    def only_consumer(self, tensor: Tensor) -> Node | None:
+        """The one node that reads `tensor`, if nothing else needs it."""
+        readers = self.consumers[tensor]
+        return readers[0] if len(readers) == 1 and tensor not in self.results else None
+
+    @property
+    def activations(self) -> tuple[Tensor, ...]:
+        return (*self.sources, *self.producers)
+
+    @property
+    def is_quantized(self) -> bool:
+        return any(tensor.grid for tensor in self.activations)
+
+    @property
+    def macs(self) -> int:
+        return sum(node.macs for node in self.nodes)

@@ -1,0 +1,155 @@
+"""Convolution, dense layers and matrix products."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from planish.ir.arithmetic import Clamp, Requantization, wrap32
+from planish.ir.graph import Node, Op, require
+from planish.ir.ops.elementwise import broadcast_shape, check_arithmetic, check_clamp
+from planish.ir.ops.window import Window
+from planish.ir.tensor import FLOAT32, INT8, INT16, INT32, Array, Shape, Tensor
+
+
+def _centred(tensor: Tensor, values: Array) -> Array:
+    """Stored numbers less their zero point. Float64 holds their products and sums exactly."""
+    return values if tensor.grid is None else values.astype(np.float64) - tensor.zero_point
+
+
+@dataclass(frozen=True, kw_only=True)
+class Weighted(Op):
+    """A layer whose inputs are an activation, constant weights and a constant bias.
+
+    The weights' first axis is the output channel. Quantized weights have no zero point; they are int8,
+    or int16 where removing another tool's zero point needs a ninth bit. A quantized bias is on the
+    accumulator's scale, whatever its own grid says.
+    """
+
+    clamp: Clamp = Clamp()
+
+    def products(self, activations: Array, weights: Array) -> Array:
+        """The sums of products, without the bias, in the arrays' own floating-point type."""
+        raise NotImplementedError
+
+    def check(self, node: Node) -> None:
+        source, weights, bias = node.inputs
+        require(weights.is_constant and bias.is_constant, "its weights and bias must be constants")
+        require(bias.shape == weights.shape[:1], f"its bias has shape {bias.shape}")
+        require(source.size > 0 and weights.size > 0, "its input or its weights are empty")
+        check_arithmetic(node, [source])
+        check_clamp(node, self.clamp)
+        if source.grid is None:
+            require({source.dtype, weights.dtype, bias.dtype} == {FLOAT32}, "it mixes float and integers")
+            return
+        require(weights.dtype in (INT8, INT16) and weights.grid is not None, "its weights are not quantized")
+        require(weights.zero_point == 0, "its weights have a zero point")
+        require(bias.dtype.kind == "i" and bias.dtype.itemsize >= 4, f"its bias is {bias.dtype}")
+        require(source.dtype == INT16 or bias.dtype == INT32, "int8 activations need an int32 bias")
+        largest = 14 if source.dtype == INT16 else 30
+        require(bool(self.requantization(node).shift.max() <= largest), "its output scale is too small")
+
+    def requantization(self, node: Node) -> Requantization:
+        source, weights, _ = node.inputs
+        assert weights.grid is not None
+        reals = source.scale * np.broadcast_to(weights.grid.scales, weights.shape[:1]) / node.output.scale
+        return Requantization.of(reals, node.output, self.clamp, wide=source.dtype == INT16)
+
+    def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
+        sums = self.products(_centred(node.input, values[0]), _centred(node.inputs[1], values[1]))
+        if node.input.grid is None:
+            return (self.clamp.apply(sums + values[2]),)
+        accumulators = sums.astype(np.int64) + values[2]
+        requantization = self.requantization(node)
+        return (requantization.apply(accumulators if requantization.wide else wrap32(accumulators)),)
+
+    def macs(self, node: Node) -> int:
+        weights = node.inputs[1]
+        return node.output.size * (weights.size // weights.shape[0])
+
+
+@dataclass(frozen=True)
+class Conv(Weighted):
+    """Channels-last convolution. Weights are (outputs, height, width, inputs of one group).
+
+    A 1-D convolution has a width of 1. Padding stands for zero.
+    """
+
+    window: Window = Window()
+    groups: int = 1
+
+    def shapes(self, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
+        source, weights, _ = inputs
+        height, width = self.window.output_size(source.shape)
+        require(weights.rank == 4 and weights.shape[1:3] == self.window.size, "its weights miss its window")
+        require(
+            self.groups > 0
+            and weights.shape[0] % self.groups == 0
+            and weights.shape[3] * self.groups == source.shape[3],
+            f"weights of shape {weights.shape} in {self.groups} groups do not fit {source.shape[3]} channels",
+        )
+        return ((source.shape[0], height, width, weights.shape[0]),)
+
+    def is_depthwise(self, node: Node) -> bool:
+        return self.groups > 1 and node.inputs[1].shape[3] == 1
+
+    def kind(self, node: Node) -> str:
+        return "depthwise" if self.is_depthwise(node) else "conv"
+
+    def products(self, activations: Array, weights: Array) -> Array:
+        outputs, _, _, depth = weights.shape
+        taps = list(self.window.taps(activations, 0))
+        positions = taps[0].shape[:3]
+        if self.groups == outputs and depth == 1:
+            columns = np.ascontiguousarray(weights.reshape(outputs, -1).T)
+            sums: Array = taps[0] * columns[0]
+            for tap, column in zip(taps[1:], columns[1:], strict=True):
+                sums += tap * column
+            return sums
+        grouped = [tap.reshape(*positions, self.groups, depth) for tap in taps]
+        patches = grouped[0] if len(taps) == 1 else np.concatenate(grouped, axis=-1)
+        patches = patches.reshape(-1, self.groups, len(taps) * depth).transpose(1, 0, 2)
+        filters = weights.reshape(self.groups, outputs // self.groups, -1).transpose(0, 2, 1)
+        return np.asarray(patches @ filters).transpose(1, 0, 2).reshape(*positions, outputs)
+
+
+@dataclass(frozen=True)
+class Dense(Weighted):
+    """A product over the last axis. Weights are (outputs, inputs)."""
+
+    def shapes(self, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
+        source, weights, _ = inputs
+        require(
+            weights.rank == 2 and source.shape[-1:] == weights.shape[1:],
+            f"weights of shape {weights.shape} do not fit an input of shape {source.shape}",
+        )
+        return ((*source.shape[:-1], weights.shape[0]),)
+
+    def products(self, activations: Array, weights: Array) -> Array:
+        return np.asarray(activations @ weights.T)
+
+
+@dataclass(frozen=True)
+class MatMul(Op):
+    """(..., M, K) times (..., K, N) for two activations; the leading axes broadcast."""
+
+    def shapes(self, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
+        left, right = (tensor.shape for tensor in inputs)
+        fits = min(len(left), len(right)) >= 2 and left[-1] == right[-2]
+        require(fits, f"shapes {left} and {right} cannot be multiplied")
+        return ((*broadcast_shape(left[:-2], right[:-2]), left[-2], right[-1]),)
+
+    def check(self, node: Node) -> None:
+        check_arithmetic(node, node.inputs)
+
+    def requantization(self, node: Node) -> Requantization:
+        left, right = node.inputs
+        real = left.scale * right.scale / node.output.scale
+        return Requantization.of(real, node.output, Clamp(), wide=left.dtype == INT16)
+
+    def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
+        sums = _centred(node.input, values[0]) @ _centred(node.inputs[1], values[1])
+        return (sums if node.input.grid is None else self.requantization(node).apply(sums.astype(np.int64)),)
+
+    def macs(self, node: Node) -> int:
+        return node.output.size * node.input.shape[-1]

@@ -1,0 +1,195 @@
+"""Operators that combine tensors element by element, with NumPy's broadcasting."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum, auto
+
+import numpy as np
+
+from planish.ir.arithmetic import Clamp, Requantization, rescale, split_multiplier
+from planish.ir.graph import InvalidGraph, Node, Op, require
+from planish.ir.tensor import BOOL, INT8, INT16, Array, DType, Grid, Shape, Tensor
+
+
+def broadcast_shape(*shapes: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise InvalidGraph(f"shapes {' and '.join(map(str, shapes))} do not broadcast") from None
+
+
+def check_arithmetic(node: Node, operands: Sequence[Tensor]) -> None:
+    """Operands and output share a dtype, and are all plain or all on per-tensor int8 or int16 grids."""
+    tensors = [*operands, node.output]
+    types = {(tensor.dtype, tensor.grid is None) for tensor in tensors}
+    require(len(types) == 1, f"it mixes {', '.join(tensor.describe() for tensor in tensors)}")
+    for tensor in tensors:
+        if tensor.grid:
+            require(tensor.dtype in (INT8, INT16), f"it computes on quantized {tensor.dtype}")
+            require(len(tensor.grid.scales) == 1, f"{tensor.name} has a scale for each channel")
+            require(tensor.dtype == INT8 or tensor.zero_point == 0, "an int16 tensor has a zero point")
+
+
+def check_clamp(node: Node, clamp: Clamp) -> None:
+    require(np.shape(clamp.high) in ((), node.output.shape[-1:]), "its upper bounds miss its channels")
+    require(bool(np.all(clamp.low <= np.asarray(clamp.high))), "its lower bound is above its upper bound")
+
+
+class Combine(StrEnum):
+    ADD = auto()
+    SUB = auto()
+    MUL = auto()
+    DIV = auto()
+    """Integers divide toward zero."""
+    MAX = auto()
+    MIN = auto()
+    POW = auto()
+    MOD = auto()
+    """Takes the divisor's sign."""
+    FMOD = auto()
+    """Takes the dividend's sign."""
+    PRELU = auto()
+    SQUARED_DIFFERENCE = auto()
+    AND = auto()
+    OR = auto()
+    XOR = auto()
+    SHIFT_LEFT = auto()
+    SHIFT_RIGHT = auto()
+    EQUAL = auto()
+    LESS = auto()
+    LESS_EQUAL = auto()
+
+
+COMPARISONS = frozenset({Combine.EQUAL, Combine.LESS, Combine.LESS_EQUAL})
+QUANTIZED_COMBINES = frozenset({Combine.ADD, Combine.SUB, Combine.MUL, Combine.MAX, Combine.MIN})
+
+
+def _divide(left: Array, right: Array) -> Array:
+    """An integer divided by zero gives zero."""
+    return np.asarray(left / right if left.dtype.kind == "f" else (left - np.fmod(left, right)) // right)
+
+
+_PLAIN: Mapping[Combine, Callable[[Array, Array], Array]] = {
+    Combine.ADD: np.add,
+    Combine.SUB: np.subtract,
+    Combine.MUL: np.multiply,
+    Combine.DIV: _divide,
+    Combine.MAX: np.maximum,
+    Combine.MIN: np.minimum,
+    Combine.POW: lambda left, right: np.power(left.astype(np.float64), right),
+    Combine.MOD: np.mod,
+    Combine.FMOD: np.fmod,
+    Combine.PRELU: lambda left, right: np.where(left < 0, left * right, left),
+    Combine.SQUARED_DIFFERENCE: lambda left, right: np.square(left - right),
+    Combine.AND: np.bitwise_and,
+    Combine.OR: np.bitwise_or,
+    Combine.XOR: np.bitwise_xor,
+    Combine.SHIFT_LEFT: np.left_shift,
+    Combine.SHIFT_RIGHT: np.right_shift,
+    Combine.EQUAL: np.equal,
+    Combine.LESS: np.less,
+    Combine.LESS_EQUAL: np.less_equal,
+}
+
+
+@dataclass(frozen=True)
+class Addend:
+    """How one operand of an integer sum reaches the common scale."""
+
+    zero_point: int
+    headroom: int
+    multiplier: int
+    shift: int
+    sign: int
+
+    def apply(self, stored: Array) -> Array:
+        centred = stored.astype(np.int64) - self.zero_point
+        return self.sign * rescale(centred << self.headroom, self.multiplier, self.shift)
+
+
+@dataclass(frozen=True)
+class Binary(Op):
+    function: Combine
+    clamp: Clamp = Clamp()
+
+    def shapes(self, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
+        left, right = inputs
+        return (broadcast_shape(left.shape, right.shape),)
+
+    def dtype(self, inputs: Sequence[Tensor]) -> DType:
+        return BOOL if self.function in COMPARISONS else inputs[0].dtype
+
+    def kind(self, node: Node) -> str:
+        return str(self.function)
+
+    def check(self, node: Node) -> None:
+        left, right = node.inputs
+        check_clamp(node, self.clamp)
+        if self.function in COMPARISONS:
+            require((left.dtype, left.grid) == (right.dtype, right.grid), "it compares different types")
+            return
+        check_arithmetic(node, node.inputs)
+        if left.grid:
+            require(self.function in QUANTIZED_COMBINES, f"{self.function} has no quantized form")
+            same = left.grid == right.grid == node.output.grid
+            require(same or self.function not in (Combine.MAX, Combine.MIN), "its tensors need one grid")
+
+    def addends(self, node: Node) -> tuple[Addend, Addend]:
+        """The two terms of a quantized sum or difference."""
+        headroom, common = _sum_scale(node)
+        signs = (1, -1 if self.function == Combine.SUB else 1)
+        left, right = (
+            Addend(tensor.zero_point, headroom, *split_multiplier(tensor.scale / common), sign)
+            for tensor, sign in zip(node.inputs, signs, strict=True)
+        )
+        return left, right
+
+    def requantization(self, node: Node) -> Requantization:
+        """From the sum of the addends, or the product of the centred operands, to the output."""
+        if self.function == Combine.MUL:
+            real = node.input.scale * node.inputs[1].scale / node.output.scale
+        else:
+            headroom, common = _sum_scale(node)
+            real = common / (2**headroom * node.output.scale)
+        return Requantization.of(real, node.output, self.clamp)
+
+    def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
+        left, right = values
+        if node.output.grid is None:
+            return (self.clamp.apply(_PLAIN[self.function](left, right)),)
+        if self.function in (Combine.MAX, Combine.MIN):
+            return (np.clip(_PLAIN[self.function](left, right), *self.clamp.stored(node.output)),)
+        if self.function == Combine.MUL:
+            centred = [v.astype(np.int64) - t.zero_point for t, v in zip(node.inputs, values, strict=True)]
+            combined = centred[0] * centred[1]
+        else:
+            first, second = self.addends(node)
+            combined = first.apply(left) + second.apply(right)
+        return (self.requantization(node).apply(combined).reshape(node.output.shape),)
+
+
+def _sum_scale(node: Node) -> tuple[int, float]:
+    """The bits that addends are shifted up by, and the scale they are brought to."""
+    return 15 if node.input.dtype == INT16 else 20, 2 * max(tensor.scale for tensor in node.inputs)
+
+
+@dataclass(frozen=True)
+class Select(Op):
+    """Inputs are a condition, the value where it holds, and the value elsewhere."""
+
+    def shapes(self, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
+        return (broadcast_shape(*(tensor.shape for tensor in inputs)),)
+
+    def dtype(self, inputs: Sequence[Tensor]) -> DType:
+        return inputs[1].dtype
+
+    def grid(self, inputs: Sequence[Tensor]) -> Grid | None:
+        return inputs[1].grid
+
+    def check(self, node: Node) -> None:
+        require(node.input.dtype == BOOL, "its condition is not boolean")
+        types = {(tensor.dtype, tensor.grid) for tensor in (*node.inputs[1:], node.output)}
+        require(len(types) == 1, "it chooses between different types")
+
+    def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
+        return (np.where(values[0], values[1], values[2]),)

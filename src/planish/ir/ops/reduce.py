@@ -1,0 +1,166 @@
+"""Pools and reductions."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum, auto
+
+import numpy as np
+
+from planish.ir.arithmetic import Clamp, Requantization
+from planish.ir.graph import Node, Op, require
+from planish.ir.ops.elementwise import check_arithmetic, check_clamp
+from planish.ir.ops.window import Pair, Window
+from planish.ir.tensor import BOOL, FLOAT32, INT64, Array, DType, Shape, Tensor
+
+
+class Fold(StrEnum):
+    MEAN = auto()
+    SUM = auto()
+    MAX = auto()
+    MIN = auto()
+    PRODUCT = auto()
+
+
+def lowest(dtype: DType) -> float:
+    return -math.inf if dtype == FLOAT32 else 0 if dtype == BOOL else np.iinfo(dtype).min
+
+
+def highest(dtype: DType) -> float:
+    return math.inf if dtype == FLOAT32 else 1 if dtype == BOOL else np.iinfo(dtype).max
+
+
+@dataclass(frozen=True)
+class Pool(Op):
+    """The maximum or the mean of each window of a channels-last image, on the input's grid.
+
+    Padding takes no part, except the `counted` cells nearest the image, which count as zeros in a mean.
+    An integer mean divides the stored numbers, with ties rounded away from zero.
+    """
+
+    fold: Fold
+    window: Window
+    clamp: Clamp = Clamp()
+    counted: tuple[Pair, Pair] = ((0, 0), (0, 0))
+
+    def shapes(self, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
+        shape = inputs[0].shape
+        return ((shape[0], *self.window.output_size(shape), *shape[3:]),)
+
+    def kind(self, node: Node) -> str:
+        return "max_pool" if self.fold == Fold.MAX else "average_pool"
+
+    def check(self, node: Node) -> None:
+        check_arithmetic(node, node.inputs)
+        check_clamp(node, self.clamp)
+        require(self.fold in (Fold.MAX, Fold.MEAN), f"there is no {self.fold} pool")
+        require(node.input.grid == node.output.grid, "its input and output need one scale and zero point")
+        require(all(self.counts(node, axis).min() > 0 for axis in (0, 1)), "a window holds only padding")
+
+    def counts(self, node: Node, axis: int) -> Array:
+        """How many taps count at each output index of the height (0) or the width (1)."""
+        window, (before, after) = self.window, self.counted[axis]
+        starts = np.arange(node.output.shape[1 + axis]) * window.strides[axis] - window.padding[axis][0]
+        dilation, last = window.dilations[axis], window.size[axis] - 1
+        first_tap = np.maximum(0, -((starts + before) // dilation))
+        last_tap = np.minimum(last, (node.input.shape[1 + axis] + after - 1 - starts) // dilation)
+        return np.asarray(np.maximum(0, last_tap - first_tap + 1))
+
+    def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
+        source, image = node.input, values[0]
+        if self.fold == Fold.MAX:
+            result = functools.reduce(np.maximum, self.window.taps(image, lowest(source.dtype)))
+        else:
+            count = np.outer(self.counts(node, 0), self.counts(node, 1))[..., None]
+            if source.dtype == FLOAT32:
+                result = functools.reduce(np.add, self.window.taps(image, 0)) / count.astype(np.float32)
+            else:
+                taps = self.window.taps(image.astype(np.int64) - source.zero_point, 0)
+                total = functools.reduce(np.add, taps) + count * source.zero_point
+                result = np.sign(total) * ((np.abs(total) + count // 2) // count)
+        return (np.clip(result, *self.clamp.stored(source)) if source.grid else self.clamp.apply(result),)
+
+
+@dataclass(frozen=True)
+class Reduce(Op):
+    """Folds the listed axes, which are ascending and distinct, down to a size of 1.
+
+    A quantized sum or mean requantizes once; a maximum or minimum keeps its grid; a product has no
+    quantized form. A mean of plain integers divides toward zero.
+    """
+
+    fold: Fold
+    axes: tuple[int, ...]
+
+    def shapes(self, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
+        shape = inputs[0].shape
+        ordered = list(self.axes) == sorted(set(self.axes) & set(range(len(shape))))
+        require(ordered, f"axes {self.axes} do not fit shape {shape}")
+        return (tuple(1 if axis in self.axes else size for axis, size in enumerate(shape)),)
+
+    def kind(self, node: Node) -> str:
+        return "mean" if self.fold == Fold.MEAN else f"reduce_{self.fold}"
+
+    def check(self, node: Node) -> None:
+        check_arithmetic(node, node.inputs)
+        if node.input.grid:
+            require(self.fold != Fold.PRODUCT, "a product has no quantized form")
+            require(self.count(node) > 0, "it reduces an empty tensor")
+            same = node.input.grid == node.output.grid
+            require(same or self.fold in (Fold.SUM, Fold.MEAN), "its input and output need one grid")
+
+    def count(self, node: Node) -> int:
+        return math.prod(node.input.shape[axis] for axis in self.axes)
+
+    def requantization(self, node: Node) -> Requantization:
+        """From the sum of the centred inputs to the output. A mean folds 1/n into the multiplier."""
+        plain = Requantization.of(node.input.scale / node.output.scale, node.output, Clamp())
+        if self.fold == Fold.SUM:
+            return plain
+        count = self.count(node)
+        extra = min(count.bit_length() - 1, 32, 31 + int(plain.shift[0]))
+        return replace(plain, multiplier=(plain.multiplier << extra) // count, shift=plain.shift - extra)
+
+    def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
+        source, value = node.input, values[0]
+        match self.fold:
+            case Fold.MAX:
+                return (np.max(value, self.axes, keepdims=True, initial=lowest(source.dtype)),)
+            case Fold.MIN:
+                return (np.min(value, self.axes, keepdims=True, initial=highest(source.dtype)),)
+            case Fold.PRODUCT:
+                return (np.prod(value, self.axes, keepdims=True),)
+        count = self.count(node)
+        wide = np.float64 if source.dtype == FLOAT32 else np.int64
+        total: Array = np.asarray(np.sum(value, self.axes, wide, keepdims=True))
+        if source.grid:
+            return (self.requantization(node).apply(total - count * source.zero_point).reshape(total.shape),)
+        return (total / count if self.fold == Fold.MEAN else total,)
+
+
+@dataclass(frozen=True)
+class ArgReduce(Op):
+    """The index of the first, or the last, maximum or minimum along an axis, which keeps a size of 1."""
+
+    fold: Fold
+    axis: int
+    last: bool = False
+
+    def shapes(self, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
+        shape = inputs[0].shape
+        require(0 <= self.axis < len(shape) and shape[self.axis] > 0, f"{shape} has no axis {self.axis}")
+        return ((*shape[: self.axis], 1, *shape[self.axis + 1 :]),)
+
+    def dtype(self, inputs: Sequence[Tensor]) -> DType:
+        return INT64
+
+    def kind(self, node: Node) -> str:
+        return f"arg{self.fold}"
+
+    def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
+        find = np.argmax if self.fold == Fold.MAX else np.argmin
+        if not self.last:
+            return (find(values[0], self.axis, keepdims=True),)
+        from_end = find(np.flip(values[0], self.axis), self.axis, keepdims=True)
+        return (node.input.shape[self.axis] - 1 - from_end,)

@@ -1,0 +1,253 @@
+"""Functions of one element, lookup tables, and changes of type."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum, auto
+
+import numpy as np
+
+from planish.ir.arithmetic import Clamp, Requantization
+from planish.ir.graph import Node, Op, require
+from planish.ir.ops.elementwise import check_clamp
+from planish.ir.tensor import BOOL, FLOAT32, INT8, INT16, Array, DType, Grid, Shape, Tensor
+
+
+@dataclass(frozen=True)
+class Pointwise(Op):
+    """An operator whose output has its first input's shape, each element made from the one at its place."""
+
+    def shapes(self, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
+        return (inputs[0].shape,)
+
+
+class Function(StrEnum):
+    ABS = auto()
+    NEG = auto()
+    SIGN = auto()
+    NOT = auto()
+    """Logical for booleans, bitwise for integers."""
+    FLOOR = auto()
+    CEIL = auto()
+    ROUND = auto()
+    """Ties go to even."""
+    RECIPROCAL = auto()
+    SQRT = auto()
+    RSQRT = auto()
+    EXP = auto()
+    LOG = auto()
+    ERF = auto()
+    SIN = auto()
+    COS = auto()
+    TAN = auto()
+    ASIN = auto()
+    ACOS = auto()
+    ATAN = auto()
+    SINH = auto()
+    COSH = auto()
+    TANH = auto()
+    ASINH = auto()
+    ACOSH = auto()
+    ATANH = auto()
+    SIGMOID = auto()
+    SOFTPLUS = auto()
+    GELU = auto()
+    HARD_SWISH = auto()
+    HARD_SIGMOID = auto()
+    """`alpha * x + beta`, clamped to [0, 1]."""
+    LEAKY_RELU = auto()
+    """`alpha * x` below zero."""
+    ELU = auto()
+    """`alpha * (exp(x) - 1)` below zero."""
+
+
+INTEGER_FUNCTIONS = frozenset({Function.ABS, Function.NEG, Function.SIGN, Function.NOT})
+
+_erf = np.vectorize(math.erf, otypes=[np.float64])
+
+_FORMULAS: Mapping[Function, Callable[[Array], Array]] = {
+    Function.ABS: np.abs,
+    Function.NEG: np.negative,
+    Function.SIGN: np.sign,
+    Function.NOT: np.invert,
+    Function.FLOOR: np.floor,
+    Function.CEIL: np.ceil,
+    Function.ROUND: np.rint,
+    Function.RECIPROCAL: np.reciprocal,
+    Function.SQRT: np.sqrt,
+    Function.RSQRT: lambda x: 1 / np.sqrt(x),
+    Function.EXP: np.exp,
+    Function.LOG: np.log,
+    Function.ERF: _erf,
+    Function.SIN: np.sin,
+    Function.COS: np.cos,
+    Function.TAN: np.tan,
+    Function.ASIN: np.arcsin,
+    Function.ACOS: np.arccos,
+    Function.ATAN: np.arctan,
+    Function.SINH: np.sinh,
+    Function.COSH: np.cosh,
+    Function.TANH: np.tanh,
+    Function.ASINH: np.arcsinh,
+    Function.ACOSH: np.arccosh,
+    Function.ATANH: np.arctanh,
+    Function.SIGMOID: lambda x: 1 / (1 + np.exp(-x)),
+    Function.SOFTPLUS: lambda x: np.logaddexp(x, 0),
+    Function.GELU: lambda x: x * (1 + _erf(x / math.sqrt(2))) / 2,
+    Function.HARD_SWISH: lambda x: x * np.clip(x + 3, 0, 6) / 6,
+}
+
+
+@dataclass(frozen=True)
+class Unary(Pointwise):
+    """A function on plain numbers. Its quantized form is a `Table`."""
+
+    function: Function
+    alpha: float = 0.0
+    beta: float = 0.0
+
+    def kind(self, node: Node) -> str:
+        return str(self.function)
+
+    def check(self, node: Node) -> None:
+        source, output = node.input, node.output
+        require(source.grid is None and output.grid is None, "a quantized function must be a table")
+        require(source.dtype == output.dtype, "its output has another type")
+        if source.dtype == FLOAT32:
+            require(self.function != Function.NOT, "it negates the bits of a float")
+        else:
+            allowed = {Function.NOT} if source.dtype == BOOL else INTEGER_FUNCTIONS
+            require(self.function in allowed, f"{self.function} is not defined on {source.dtype}")
+
+    def apply(self, x: Array) -> Array:
+        match self.function:
+            case Function.HARD_SIGMOID:
+                return np.asarray(np.clip(self.alpha * x + self.beta, 0, 1))
+            case Function.LEAKY_RELU:
+                return np.where(x < 0, self.alpha * x, x)
+            case Function.ELU:
+                return np.where(x < 0, self.alpha * np.expm1(x), x)
+        return _FORMULAS[self.function](x)
+
+    def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
+        return (self.apply(values[0]),)
+
+
+@dataclass(frozen=True)
+class Clip(Pointwise):
+    """An activation that stands alone. A quantized one keeps its input's grid."""
+
+    clamp: Clamp
+
+    def check(self, node: Node) -> None:
+        check_clamp(node, self.clamp)
+        source, output = node.input, node.output
+        require((source.dtype, source.grid) == (output.dtype, output.grid), "its output has another type")
+
+    def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
+        if node.input.grid:
+            return (np.clip(values[0], *self.clamp.stored(node.output)),)
+        return (self.clamp.apply(values[0]),)
+
+
+@dataclass(frozen=True)
+class Table(Pointwise):
+    """Any function of a quantized value. The second input is a constant table on the output's grid.
+
+    For int8 it has an entry for each value from -128 up. For int16 it has 513, one for every 128th value
+    from -32768 to 32768, and the output is interpolated between two of them, with ties rounded up.
+    """
+
+    label: str = "table"
+    """The kind of layer that the table stands for."""
+
+    def dtype(self, inputs: Sequence[Tensor]) -> DType:
+        return inputs[1].dtype
+
+    def grid(self, inputs: Sequence[Tensor]) -> Grid | None:
+        return inputs[1].grid
+
+    def kind(self, node: Node) -> str:
+        return self.label
+
+    def check(self, node: Node) -> None:
+        source, table = node.inputs
+        require(source.dtype in (INT8, INT16), f"it looks up {source.dtype}")
+        require(table.is_constant and table.shape == table_points(source).shape, "its table has another size")
+        require(
+            (table.dtype, table.grid) == (node.output.dtype, node.output.grid), "its table has another type"
+        )
+        require(source.dtype == INT8 or table.dtype == INT16, "an int16 table gives int16")
+
+    def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
+        index = values[0].astype(np.int64) - node.input.limits[0]
+        if node.input.dtype == INT8:
+            return (values[1][index],)
+        table = values[1].astype(np.int64)
+        below, above = table[index >> 7], table[(index >> 7) + 1]
+        return (below + (((above - below) * (index & 127) + 64) >> 7),)
+
+
+def table_points(source: Tensor) -> Array:
+    """The stored input that each entry of a table stands for."""
+    return np.arange(-128, 128) if source.dtype == INT8 else np.arange(-32768, 32769, 128)
+
+
+@dataclass(frozen=True)
+class Quantize(Pointwise):
+    """From float to the output's grid. ONNX rounds ties to even, TFLite away from zero."""
+
+    ties_away: bool = False
+
+    def check(self, node: Node) -> None:
+        require(node.input.dtype == FLOAT32, f"it quantizes {node.input.dtype}")
+        require(node.output.grid is not None and node.output.dtype.itemsize <= 2, "its output has no grid")
+
+    def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
+        return (node.output.quantize(values[0], ties_away=self.ties_away),)
+
+
+@dataclass(frozen=True)
+class Dequantize(Pointwise):
+    def dtype(self, inputs: Sequence[Tensor]) -> DType:
+        return FLOAT32
+
+    def check(self, node: Node) -> None:
+        require(node.input.grid is not None and node.output.dtype == FLOAT32, "its input has no grid")
+
+    def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
+        return (node.input.dequantize(values[0]),)
+
+
+@dataclass(frozen=True)
+class Requantize(Pointwise):
+    """From one grid to another, and between int8, uint8, int16 and int32."""
+
+    clamp: Clamp = Clamp()
+
+    def check(self, node: Node) -> None:
+        check_clamp(node, self.clamp)
+        for tensor in (node.input, node.output):
+            require(tensor.grid is not None and tensor.dtype.itemsize <= 4, f"{tensor.name} has no grid")
+        require(bool(self.requantization(node).shift.max() <= 30), "its output scale is too small")
+
+    def requantization(self, node: Node) -> Requantization:
+        return Requantization.of(node.input.scale / node.output.scale, node.output, self.clamp)
+
+    def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
+        centred = values[0].astype(np.int64) - node.input.zero_point
+        return (self.requantization(node).apply(centred).reshape(node.output.shape),)
+
+
+@dataclass(frozen=True)
+class Cast(Pointwise):
+    """The stored numbers in the output's dtype; grids play no part.
+
+    Floats are cut toward zero, saturating at 64 bits, with NaN as zero. Integers wrap.
+    """
+
+    def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
+        value = values[0]
+        if value.dtype == FLOAT32 and node.output.dtype.kind in "iu":
+            value = np.clip(np.nan_to_num(value), -(2.0**63), 2.0**63 - 2.0**39).astype(np.int64)
+        return (value.astype(node.output.dtype),)

@@ -1,0 +1,54 @@
+"""The sliding window that convolutions and pools share."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from planish.ir.graph import require
+from planish.ir.tensor import Array, Shape
+
+Pair = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Window:
+    """Pairs are (height, width). Padding is (before, after) for each of the two axes."""
+
+    size: Pair = (1, 1)
+    strides: Pair = (1, 1)
+    dilations: Pair = (1, 1)
+    padding: tuple[Pair, Pair] = ((0, 0), (0, 0))
+
+    def extent(self, axis: int) -> int:
+        """The input cells from the first tap to the last."""
+        return (self.size[axis] - 1) * self.dilations[axis] + 1
+
+    def output_size(self, shape: Shape) -> Pair:
+        require(len(shape) == 4, f"its input has shape {shape}, not (batch, height, width, channels)")
+        require(
+            min(*self.size, *self.strides, *self.dilations) > 0, "a window, stride or dilation is below 1"
+        )
+        require(min(*self.padding[0], *self.padding[1]) >= 0, "its padding is negative")
+        height, width = (
+            (shape[1 + axis] + sum(self.padding[axis]) - self.extent(axis)) // self.strides[axis] + 1
+            for axis in (0, 1)
+        )
+        require(height > 0 and width > 0, f"its window does not fit an input of shape {shape}")
+        return height, width
+
+    def taps(self, image: Array, fill: float) -> Iterator[Array]:
+        """For each tap in row-major order, the cell it covers at every output position."""
+        height, width = self.output_size(image.shape)
+        if self.padding != ((0, 0), (0, 0)):
+            image = np.pad(image, ((0, 0), *self.padding, (0, 0)), constant_values=fill)
+        for row, column in np.ndindex(*self.size):
+            shifted = image[:, row * self.dilations[0] :, column * self.dilations[1] :]
+            yield shifted[:, :: self.strides[0], :: self.strides[1]][:, :height, :width]
+
+
+def same_padding(size: int, extent: int, stride: int, *, extra_first: bool = False) -> Pair:
+    """The padding that gives `ceil(size / stride)` outputs. An odd cell goes last, unless asked first."""
+    total = max(0, (-(-size // stride) - 1) * stride + extent - size)
+    less, more = total // 2, total - total // 2
+    return (more, less) if extra_first else (less, more)

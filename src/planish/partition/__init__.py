@@ -1,0 +1,1 @@
+"""Subgraphs, and conversion at their boundaries."""

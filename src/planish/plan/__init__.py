@@ -1,0 +1,1 @@
+"""The order of layers, row streaming and arena offsets."""

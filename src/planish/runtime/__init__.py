@@ -1,0 +1,1 @@
+"""Finds a compiler, builds, and loads or emulates generated C."""
