@@ -1,0 +1,120 @@
+"""Finding the samples that a user's `DATA` stands for."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from planish.data import images
+from planish.data.conversion import Conversion
+from planish.data.csv_samples import open_csv
+from planish.data.labels import read_labels
+from planish.data.memory import open_memory
+from planish.data.numpy_files import open_numpy
+from planish.data.samples import Part, Samples
+from planish.data.source import Source
+from planish.errors import PlanishError
+from planish.ir.graph import Graph, Preprocessing
+
+DataSource = str | os.PathLike[str] | ArrayLike | Mapping[str, ArrayLike] | Iterable[Any] | Samples
+
+NUMPY_SUFFIXES = frozenset({".npy", ".npz"})
+CSV_SUFFIXES = frozenset({".csv", ".tsv"})
+_ACCEPTED = "Give a .npy, .npz or .csv file, or a folder of .npy or .npz files or of images."
+
+
+def open_samples(
+    source: DataSource,
+    graph: Graph,
+    *,
+    preprocessing: Preprocessing | None = None,
+    labels: str | os.PathLike[str] | None = None,
+    stream: bool = False,
+) -> Samples:
+    """The samples for a graph's inputs. Shapes are checked now, and values when they are read.
+
+    `preprocessing` is what the user asked for; without it, image files take the graph's saved one.
+    """
+    if isinstance(source, Samples):
+        return source
+    classes: list[list[int]] | None = None
+    if isinstance(source, str | os.PathLike):
+        path = Path(source)
+        files = _files(path)
+        sources = _open_files(path, files, graph)
+        if not any(found.labelled for found in sources):
+            classes = _folder_classes(path, files, sources)
+    else:
+        sources = [open_memory(source, graph.inputs)]
+    if not any(found.count for found in sources):
+        raise PlanishError(f"There are no samples in {sources[0].name}. Give at least one.")
+    if labels is not None:
+        classes = read_labels(Path(labels), sources)
+    pictures = isinstance(sources[0], images.ImageFile)
+    conversion = Conversion.of(graph, preprocessing or (graph.preprocessing if pictures else None))
+    parts = [Part(found, range(found.count), conversion) for found in sources]
+    if classes:
+        parts = [replace(part, labels=own) for part, own in zip(parts, classes, strict=True)]
+    return Samples(tuple(part for part in parts if part.rows), stream)
+
+
+def _entries(folder: Path) -> list[Path]:
+    """What a folder holds, in sorted order, without what operating systems and editors leave there."""
+    try:
+        return sorted(
+            (entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX"))), key=str
+        )
+    except OSError as fault:
+        raise PlanishError(f"Cannot read the folder {folder}: {fault.strerror}.") from None
+
+
+def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    for entry in _entries(folder):
+        if not entry.is_dir():
+            yield entry
+        elif entry.resolve() not in above:
+            yield from _walk(entry, above | {folder.resolve()})
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.exists():
+        raise PlanishError(f"{path} does not exist. {_ACCEPTED}")
+    if not path.is_dir():
+        if path.suffix.lower() not in NUMPY_SUFFIXES | CSV_SUFFIXES | images.SUFFIXES:
+            raise PlanishError(f"{path} is not a kind of data file that Planish reads. {_ACCEPTED}")
+        return [path]
+    files = list(_walk(path))
+    arrays = [file for file in files if file.suffix.lower() in NUMPY_SUFFIXES]
+    pictures = [file for file in files if file.suffix.lower() in images.SUFFIXES]
+    if arrays and pictures:
+        raise PlanishError(
+            f"{path} holds both arrays ({arrays[0].name}) and images ({pictures[0].name})."
+            " Keep the samples in a folder of their own."
+        )
+    if not arrays and not pictures:
+        raise PlanishError(f"There are no samples in {path}. {_ACCEPTED}")
+    return arrays or pictures
+
+
+def _open_files(path: Path, files: Sequence[Path], graph: Graph) -> list[Source]:
+    suffix = files[0].suffix.lower()
+    if suffix in images.SUFFIXES:
+        picture = images.ImageInput.of(graph, str(path))
+        return [images.ImageFile(str(file), 1, False, file.absolute(), picture) for file in files]
+    open_file = open_csv if suffix in CSV_SUFFIXES else open_numpy
+    return [open_file(file, graph.inputs) for file in files]
+
+
+def _folder_classes(path: Path, files: Sequence[Path], sources: Sequence[Source]) -> list[list[int]] | None:
+    """Labels from subfolders, if every file is in one. An empty subfolder still takes its number."""
+    if any(path in (file, file.parent) for file in files):
+        return None
+    folders = [entry.name for entry in _entries(path) if entry.is_dir()]
+    numbers = {folder: number for number, folder in enumerate(folders)}
+    return [
+        [numbers[file.relative_to(path).parts[0]]] * source.count
+        for file, source in zip(files, sources, strict=True)
+    ]

@@ -1,0 +1,37 @@
+"""What every reader of data provides."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from planish.ir.tensor import Array
+
+
+@dataclass(frozen=True)
+class Record:
+    """One sample as it was saved: its values by input name, already in each input's layout."""
+
+    values: Mapping[str, Array]
+    label: int | None = None
+
+
+@dataclass(frozen=True)
+class Source(ABC):
+    """A file, or data in memory, that holds `count` samples. It keeps no file open between reads."""
+
+    name: str
+    count: int
+    labelled: bool
+
+    @abstractmethod
+    def read(self, rows: Sequence[int]) -> Iterator[Record]:
+        """The samples at these ascending positions."""
+
+    def portable(self, rows: Sequence[int]) -> Source:
+        """What another process needs in order to read these rows."""
+        return self
+
+    def describe(self, row: int) -> str:
+        return self.name if self.count == 1 else f"{self.name}[{row}]"
