@@ -1,1 +1,17 @@
-"""From a float graph and samples to an integer graph."""
+"""Calibration, equalization and the conversion of float graphs to integer ones."""
+
+from planish.quant.histogram import Histogram
+from planish.quant.options import QuantizeOptions
+from planish.quant.pipeline import Quantized, quantize_graph
+from planish.quant.profiles import Profile
+from planish.quant.profiling import cluster_executor, profile_graph
+
+__all__ = [
+    "Histogram",
+    "Profile",
+    "QuantizeOptions",
+    "Quantized",
+    "cluster_executor",
+    "profile_graph",
+    "quantize_graph",
+]

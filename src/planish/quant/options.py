@@ -1,0 +1,82 @@
+"""What a user may ask of the quantizer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from planish.errors import PlanishError
+from planish.ir.graph import Graph
+from planish.ir.ops.dot import Weighted
+from planish.ir.selection import select_layers
+
+WEIGHT_BITS = (8, 4, 3, 2)
+ACTIVATION_BITS = (8, 16)
+
+
+class Granularity(StrEnum):
+    CHANNEL = "channel"
+    TENSOR = "tensor"
+
+
+class Scheme(StrEnum):
+    ASYMMETRIC = "asymmetric"
+    SYMMETRIC = "symmetric"
+    SYMMETRIC_UNSIGNED = "symmetric-unsigned"
+    POWER_OF_TWO = "power-of-two"
+
+
+class RangeMethod(StrEnum):
+    AUTO = "auto"
+    MINMAX = "minmax"
+    MEAN_MINMAX = "mean-minmax"
+    PERCENTILE = "percentile"
+    MSE = "mse"
+    KL = "kl"
+
+
+class Equalize(StrEnum):
+    AUTO = "auto"
+    ON = "on"
+    OFF = "off"
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuantizeOptions:
+    """The quantization flags. A choice is a member of its enumeration or the plain string."""
+
+    granularity: str = Granularity.CHANNEL
+    scheme: str = Scheme.ASYMMETRIC
+    ranges: str = RangeMethod.AUTO
+    equalize: str = Equalize.AUTO
+    weight_bits: int = 8
+    layer_bits: Mapping[str, int] = field(default_factory=dict)
+    activation_bits: int = 8
+    keep_float: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        require_choice("--granularity", self.granularity, tuple(Granularity))
+        require_choice("--scheme", self.scheme, tuple(Scheme))
+        require_choice("--ranges", self.ranges, tuple(RangeMethod))
+        require_choice("--equalize", self.equalize, tuple(Equalize))
+        require_choice("--weight-bits", self.weight_bits, WEIGHT_BITS)
+        require_choice("--activation-bits", self.activation_bits, ACTIVATION_BITS)
+        for bits in self.layer_bits.values():
+            require_choice("--layer-bits", bits, WEIGHT_BITS)
+
+    def widths(self, graph: Graph) -> dict[str, int]:
+        """The width of each layer that has weights. A layer's own name wins over its kind."""
+        widths = {node.name: self.weight_bits for node in graph.nodes if isinstance(node.op, Weighted)}
+        for pattern in sorted(self.layer_bits, key=lambda pattern: pattern in widths):
+            names = select_layers(graph, [pattern]) & widths.keys()
+            if not names:
+                raise PlanishError(
+                    f"--layer-bits names {pattern!r}, which has no weights."
+                    " Name a conv, depthwise or dense layer."
+                )
+            widths.update(dict.fromkeys(names, self.layer_bits[pattern]))
+        return widths
+
+
+def require_choice(option: str, value: object, choices: Sequence[object]) -> None:
+    if value not in choices:
+        raise PlanishError(f"{option} cannot be {value!r}. Choose from {', '.join(map(str, choices))}.")

@@ -1,0 +1,182 @@
+"""What calibration saw of each activation, and the file that keeps it."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+
+from planish.errors import PlanishError
+from planish.ir.graph import Graph, Preprocessing
+from planish.ir.tensor import FLOAT32, Array, Tensor
+from planish.quant.histogram import Histogram, restore_histogram
+
+FORMAT = 1
+MOST_BYTES = 2**30
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """One tensor over all samples."""
+
+    histogram: Histogram
+    channels: Array
+    """Two rows: the least and the greatest value at each index of the last axis."""
+    sums: tuple[Fraction, Fraction]
+    """Of each sample's least and greatest value. Fractions add to the same total in any order."""
+
+    def merge(self, other: Statistics) -> Statistics:
+        return Statistics(
+            self.histogram.merge(other.histogram),
+            widest(self.channels, other.channels),
+            (self.sums[0] + other.sums[0], self.sums[1] + other.sums[1]),
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Statistics)
+            and (self.histogram, self.sums) == (other.histogram, other.sums)
+            and np.array_equal(self.channels, other.channels)
+        )
+
+
+def widest(first: Array, second: Array) -> Array:
+    """The extremes of two sets of extremes. Adding zero drops the sign of -0, which would show the order."""
+    return np.stack([np.minimum(first[0], second[0]), np.maximum(first[1], second[1])]) + np.float32(0)
+
+
+@dataclass(frozen=True, repr=False)
+class Profile:
+    """Histograms and extremes of every float activation of one model."""
+
+    model_hash: str
+    samples: int
+    tensors: Mapping[str, Statistics]
+    preprocessing: Preprocessing | None = None
+
+    def __repr__(self) -> str:
+        return f"<Profile of {len(self.tensors)} tensors over {self.samples} samples>"
+
+    @property
+    def histograms(self) -> dict[str, Histogram]:
+        return {name: statistics.histogram for name, statistics in self.tensors.items()}
+
+    def merge(self, other: Profile) -> Profile:
+        """The profile that one pass over the samples of both would have given."""
+        if (self.model_hash, self._channel_counts()) != (other.model_hash, other._channel_counts()):
+            raise PlanishError("These profiles come from different models. Merge only profiles of one model.")
+        if self.preprocessing and other.preprocessing and self.preprocessing != other.preprocessing:
+            raise PlanishError("These profiles differ in --mean, --std or --bgr. Make both with the same.")
+        tensors = {name: statistics.merge(other.tensors[name]) for name, statistics in self.tensors.items()}
+        preprocessing = self.preprocessing or other.preprocessing
+        return Profile(self.model_hash, self.samples + other.samples, tensors, preprocessing)
+
+    def require_model(self, graph: Graph) -> None:
+        expected = {tensor.name: channel_count(tensor) for tensor in profiled_tensors(graph)}
+        if (self.model_hash, self._channel_counts()) != (model_hash(graph), expected):
+            raise PlanishError(
+                "The profile comes from another model, or from this one with other --shape, --outputs or"
+                " --state options. Run `planish profile` on this model."
+            )
+
+    def to_bytes(self) -> bytes:
+        header = {
+            "format": FORMAT,
+            "model_hash": self.model_hash,
+            "samples": self.samples,
+            "preprocessing": self.preprocessing and asdict(self.preprocessing),
+            "tensors": [
+                {"name": name, "sums": [total.as_integer_ratio() for total in statistics.sums]}
+                for name, statistics in self.tensors.items()
+            ],
+        }
+        arrays = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
+        for index, statistics in enumerate(self.tensors.values()):
+            arrays[f"counts{index}"] = statistics.histogram.counts
+            arrays[f"channels{index}"] = statistics.channels
+        buffer = io.BytesIO()
+        np.savez_compressed(buffer, allow_pickle=False, **arrays)
+        return buffer.getvalue()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        Path(path).write_bytes(self.to_bytes())
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> Profile:
+        try:
+            with zipfile.ZipFile(path) as archive:
+                if sum(entry.file_size for entry in archive.infolist()) > MOST_BYTES:
+                    raise ValueError(f"it unpacks to more than the limit of {MOST_BYTES:,} bytes")
+            with np.load(path, allow_pickle=False) as arrays:
+                return _decode(arrays)
+        except _DAMAGE as fault:
+            reason = getattr(fault, "strerror", None) or fault
+            raise PlanishError(
+                f"{path} cannot be read as a profile: {reason}. Make one with `planish profile`."
+            ) from None
+
+    def _channel_counts(self) -> dict[str, int]:
+        return {name: statistics.channels.shape[1] for name, statistics in self.tensors.items()}
+
+
+# What the ZIP, NumPy and JSON readers raise on a damaged file, and what fields of the wrong type raise.
+_DAMAGE = (
+    *(OSError, EOFError, zipfile.BadZipFile, zlib.error, RuntimeError, MemoryError),
+    *(ValueError, TypeError, LookupError, ArithmeticError),
+)
+
+
+def _decode(arrays: Mapping[str, Array]) -> Profile:
+    header = json.loads(arrays["header"].tobytes())
+    if header["format"] != FORMAT:
+        raise ValueError(f"it has format {header['format']}, and this version of Planish reads {FORMAT}")
+    samples, tensors = int(header["samples"]), {}
+    for index, entry in enumerate(header["tensors"]):
+        counts, channels = arrays[f"counts{index}"], arrays[f"channels{index}"]
+        low, high = (Fraction(*ratio) for ratio in entry["sums"])
+        if not (
+            (counts.dtype.kind, counts.ndim, channels.dtype, channels.shape[:-1]) == ("i", 1, FLOAT32, (2,))
+            and counts.size > 1
+            and counts.min() >= 0 < counts.sum()
+            and np.isfinite(channels).all()
+            and samples > 0
+            and float(channels[0].min()) <= low / samples <= high / samples <= float(channels[1].max())
+        ):
+            raise ValueError(f"its statistics of {entry['name']!r} are damaged")
+        histogram = restore_histogram(counts, float(channels[0].min()), float(channels[1].max()))
+        tensors[str(entry["name"])] = Statistics(histogram, channels, (low, high))
+    saved = header["preprocessing"]
+    preprocessing = None
+    if saved is not None:
+        mean, std = (tuple(map(float, saved[field])) for field in ("mean", "std"))
+        preprocessing = Preprocessing(mean, std, bool(saved["bgr"]))
+    return Profile(str(header["model_hash"]), samples, tensors, preprocessing)
+
+
+def profiled_tensors(graph: Graph) -> list[Tensor]:
+    return [tensor for tensor in graph.activations if tensor.dtype == FLOAT32 and tensor.size]
+
+
+def channel_count(tensor: Tensor) -> int:
+    return tensor.shape[-1] if tensor.shape else 1
+
+
+def model_hash(graph: Graph) -> str:
+    """A digest of the layers, their wiring and their constants."""
+    digest = hashlib.sha256()
+    for node in graph.nodes:
+        digest.update(repr(node.op).encode())
+        for tensor in (*node.inputs, *node.outputs):
+            digest.update(tensor.describe().encode())
+            digest.update(tensor.data.tobytes() if tensor.is_constant else tensor.name.encode())
+    digest.update(repr([(state.current.name, state.next.name) for state in graph.states]).encode())
+    return digest.hexdigest()

@@ -1,0 +1,124 @@
+"""The ways to choose each activation's range from its statistics."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from planish.ir.graph import Graph
+from planish.ir.ops.movement import Movement
+from planish.ir.ops.reduce import ArgReduce
+from planish.ir.ops.softmax import Softmax
+from planish.ir.tensor import Array, Tensor
+from planish.quant.grids import Range, activation_grid
+from planish.quant.histogram import Histogram
+from planish.quant.options import QuantizeOptions, RangeMethod
+from planish.quant.profiles import Profile, Statistics
+
+PERCENTILE = 99.999
+# The fractions of an extreme that a search tries, about 4 % apart.
+_FRACTIONS = np.geomspace(1, 1 / 32, 90)
+
+
+def choose_ranges(graph: Graph, profile: Profile, method: str, options: QuantizeOptions) -> dict[str, Range]:
+    """A range for each profiled tensor. Scores keep their extremes, whatever the method."""
+    scores = {tensor.name for tensor in score_tensors(graph)}
+    return {
+        name: choose_range(
+            statistics, profile.samples, RangeMethod.MINMAX if name in scores else method, options
+        )
+        for name, statistics in profile.tensors.items()
+    }
+
+
+def score_tensors(graph: Graph) -> set[Tensor]:
+    """Outputs, and what a softmax or an argmax ranks. Their rare large values are the ones that matter."""
+    scores = set(graph.outputs.values())
+    for node in reversed(graph.nodes):
+        if isinstance(node.op, Softmax | ArgReduce) or (
+            isinstance(node.op, Movement) and node.output in scores
+        ):
+            scores.update(node.inputs)
+    return scores
+
+
+def choose_range(statistics: Statistics, samples: int, method: str, options: QuantizeOptions) -> Range:
+    histogram = statistics.histogram
+    extremes = Range.of([histogram.minimum, histogram.maximum])
+    if method == RangeMethod.MINMAX or extremes.width == 0:
+        return extremes
+    if method == RangeMethod.MEAN_MINMAX:
+        chosen = Range.of([float(total / samples) for total in statistics.sums])
+    elif method == RangeMethod.PERCENTILE:
+        chosen = _percentile_range(histogram, extremes)
+    else:
+        cost = _squared_error if method == RangeMethod.MSE else _divergence
+        chosen = _search(extremes, cost(histogram, options))
+    return chosen if chosen.width else extremes
+
+
+def _percentile_range(histogram: Histogram, extremes: Range) -> Range:
+    running, edges = np.cumsum(histogram.counts), histogram.edges
+    tail = running[-1] * (1 - PERCENTILE / 100)
+    first, last = np.searchsorted(running, tail, "right"), np.searchsorted(running, running[-1] - tail)
+    return Range.of(np.clip([edges[first], edges[last + 1]], extremes.low, extremes.high))
+
+
+def _search(extremes: Range, cost: Callable[[Range], float]) -> Range:
+    """The cheapest range: both ends move together, then each alone. Ties go to the wider one."""
+
+    def narrowed(candidate: Callable[[float], Range]) -> Range:
+        coarse = min(range(0, _FRACTIONS.size, 5), key=lambda index: cost(candidate(_FRACTIONS[index])))
+        return min(map(candidate, _FRACTIONS[max(coarse - 4, 0) : coarse + 5]), key=cost)
+
+    best = narrowed(lambda fraction: extremes * fraction)
+    if extremes.low < 0 < extremes.high:
+        best = min(best, narrowed(lambda fraction: Range(extremes.low * fraction, best.high)), key=cost)
+        best = min(best, narrowed(lambda fraction: Range(best.low, extremes.high * fraction)), key=cost)
+    return Range.of([best.low, best.high])
+
+
+def _in_steps(points: Array, span: Range, options: QuantizeOptions) -> tuple[Array, float, int]:
+    """Real numbers as steps above the lowest level of a range's grid, the step, and the highest level."""
+    grid, levels = activation_grid(span, options), 2**options.activation_bits
+    return points / grid.scale + grid.zero_point + levels // 2, grid.scale, levels - 1
+
+
+def _squared_error(histogram: Histogram, options: QuantizeOptions) -> Callable[[Range], float]:
+    """The error of rounding and of clipping, for values spread evenly within each bin."""
+    counts, edges = histogram.counts, histogram.edges
+
+    def cost(span: Range) -> float:
+        steps, scale, top = _in_steps(edges, span, options)
+        nearest = np.clip(np.rint(steps), 0, top)
+        # The integral of the squared error: a twelfth for each whole step, then the last part of one.
+        rest = steps - nearest
+        integral = nearest / 12 + rest * rest * rest / 3
+        return float(counts @ np.diff(integral)) * scale**3
+
+    return cost
+
+
+def _divergence(histogram: Histogram, options: QuantizeOptions) -> Callable[[Range], float]:
+    """The Kullback-Leibler divergence between the clipped histogram and what the grid's levels keep of it."""
+    counts, edges = histogram.counts.astype(np.float64), histogram.edges
+    # Zero is always a level. The spike that a ReLU leaves there would otherwise decide everything.
+    zero = np.searchsorted(edges, 0)
+    counts[zero] = min(counts[zero], counts[(zero + 1) % counts.size])
+    used = np.flatnonzero(counts)
+    counts, centres = counts[used], (edges[used] + edges[used + 1]) / 2
+
+    def cost(span: Range) -> float:
+        steps, _, top = _in_steps(centres, span, options)
+        levels = np.rint(steps).astype(np.intp)
+        inside = (levels >= 0) & (levels <= top)
+        # Few bins match any distribution, so the range must keep the bulk of the values.
+        if not counts[inside].sum() > 0.9 * counts.sum():
+            return np.inf
+        clipped, kept = counts[inside], levels[inside]
+        spread = np.bincount(kept, clipped)[kept] / np.bincount(kept)[kept]
+        clipped[0] += counts[levels < 0].sum()
+        clipped[-1] += counts[levels > top].sum()
+        clipped /= clipped.sum()
+        return float(clipped @ np.log(clipped * spread.sum() / spread))
+
+    return cost
