@@ -1,0 +1,30 @@
+"""The lowering of each ONNX operator, a file for each family."""
+
+from collections.abc import Mapping
+
+from planish.formats.onnx.operators import (
+    activations,
+    arithmetic,
+    constants,
+    convolution,
+    matrices,
+    normalization,
+    pooling,
+    reductions,
+    shapes,
+)
+from planish.formats.onnx.site import Lowering
+
+FAMILIES: Mapping[str, Mapping[str, Lowering]] = {
+    "Convolutions": convolution.LOWERINGS,
+    "Matrix products": matrices.LOWERINGS,
+    "Pools": pooling.LOWERINGS,
+    "Reductions": reductions.LOWERINGS,
+    "Normalizations": normalization.LOWERINGS,
+    "Activations": activations.LOWERINGS,
+    "Arithmetic and logic": arithmetic.LOWERINGS,
+    "Shapes": shapes.LOWERINGS,
+    "Constants": constants.LOWERINGS,
+}
+
+LOWERINGS = {operator: lowering for family in FAMILIES.values() for operator, lowering in family.items()}

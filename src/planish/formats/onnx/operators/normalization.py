@@ -1,0 +1,128 @@
+"""Normalizations, as reductions and arithmetic."""
+
+from collections.abc import Sequence
+
+from planish.formats.onnx.emitter import support
+from planish.formats.onnx.operators.reductions import l1_norm, l2_norm
+from planish.formats.onnx.site import Lowering, Site, all_from_start
+from planish.ir.graph import require
+from planish.ir.ops.elementwise import Combine
+from planish.ir.ops.reduce import Fold, Pool
+from planish.ir.ops.unary import Function
+from planish.ir.ops.window import Window
+from planish.ir.tensor import Tensor
+
+
+def per_channel(site: Site, vector: Tensor, like: Tensor) -> Tensor:
+    """A tensor that starts at the channel axis, shaped to broadcast against `like`."""
+    return site.reshape(vector, (*vector.shape, *[1] * (like.rank - 1 - vector.rank)))
+
+
+def _inverse_root(site: Site, mean_square: Tensor) -> Tensor:
+    return site.unary(Function.RSQRT, site.add(mean_square, site.real("epsilon", 1e-5)))
+
+
+def _moments(site: Site, source: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean, the input less its mean, and the variance."""
+    mean = site.reduce(Fold.MEAN, source, axes)
+    centred = site.subtract(source, mean)
+    return mean, centred, site.reduce(Fold.MEAN, site.multiply(centred, centred), axes)
+
+
+def _standardized(site: Site, source: Tensor, axes: Sequence[int]) -> Tensor:
+    _, centred, variance = _moments(site, source, axes)
+    return site.multiply(centred, _inverse_root(site, variance))
+
+
+def _affine(site: Site, source: Tensor) -> Tensor:
+    scale, bias = (per_channel(site, site.input(index), source) for index in (1, 2))
+    return site.add(site.multiply(source, scale), bias)
+
+
+def _batch_normalization(site: Site) -> Tensor:
+    training = site.flag("training_mode") if site.opset >= 14 else site.output_count > 1
+    support(not training, "it is in training mode; export the model in evaluation mode")
+    site.without_effect("momentum", "spatial")  # The shapes of the statistics say what `spatial` does.
+    source, scale, bias, mean, variance = (site.input(index) for index in range(5))
+    factor = site.multiply(scale, _inverse_root(site, variance))
+    offset = site.subtract(bias, site.multiply(mean, factor))
+    return site.add(
+        site.multiply(source, per_channel(site, factor, source)), per_channel(site, offset, source)
+    )
+
+
+def _instance_normalization(site: Site) -> Tensor:
+    source = site.input()
+    return _affine(site, _standardized(site, source, range(2, source.rank)))
+
+
+def _group_normalization(site: Site) -> Tensor:
+    """Scale and bias are per group at opset 18, and per channel from 21."""
+    site.without_effect("stash_type")
+    source, groups = site.input(), site.integer("num_groups")
+    require(groups > 0 and source.shape[1] % groups == 0, f"its channels do not form {groups} groups")
+    grouped = site.reshape(source, (source.shape[0], groups, source.size // (source.shape[0] * groups)))
+    result = _standardized(site, grouped, [2])
+    if site.opset < 21:
+        return site.reshape(_affine(site, result), source.shape)
+    return _affine(site, site.reshape(result, source.shape))
+
+
+def _layer_normalization(site: Site) -> tuple[Tensor, Tensor, Tensor]:
+    site.without_effect("stash_type")
+    source = site.input()
+    mean, centred, variance = _moments(site, source, range(site.axis(source.rank, -1), source.rank))
+    inverse = _inverse_root(site, variance)
+    result = site.multiply(site.multiply(centred, inverse), site.input(1))
+    return site.add(result, site.input(2)) if site.has_input(2) else result, mean, inverse
+
+
+def _rms_normalization(site: Site) -> Tensor:
+    site.without_effect("stash_type")
+    source = site.input()
+    axes = range(site.axis(source.rank, -1), source.rank)
+    inverse = _inverse_root(site, site.reduce(Fold.MEAN, site.multiply(source, source), axes))
+    return site.multiply(site.multiply(source, inverse), site.input(1))
+
+
+def _mean_variance_normalization(site: Site) -> Tensor:
+    source = site.input()
+    _, centred, variance = _moments(
+        site, source, all_from_start(site.integers("axes", (0, 2, 3)), source.rank)
+    )
+    return site.divide(centred, site.add(site.unary(Function.SQRT, variance), site.real("epsilon", 1e-9)))
+
+
+def _lp_normalization(site: Site) -> Tensor:
+    """A vector of zeros stays as it is."""
+    source, order = site.input(), site.integer("p", 2)
+    require(order in (1, 2), f"its p is {order}")
+    norm = (l1_norm if order == 1 else l2_norm)(site, source, [site.axis(source.rank, -1)])
+    return site.divide(source, site.where(site.equal(norm, 0), 1, norm))
+
+
+def _local_response_normalization(site: Site) -> Tensor:
+    """The mean square over neighbouring channels is a pool down an image whose rows are channels."""
+    source, size = site.input(), site.integer("size")
+    site.reserve(size)
+    batch, channels = source.shape[:2]
+    squares = site.reshape(
+        site.multiply(source, source), (batch, channels, 1, source.size // (batch * channels))
+    )
+    padding = (((size - 1) // 2, size // 2), (0, 0))
+    mean = site.emit(Pool(Fold.MEAN, Window((size, 1), padding=padding), counted=padding), squares)
+    base = site.add(site.multiply(mean, site.real("alpha", 1e-4)), site.real("bias", 1.0))
+    factor = site.binary(Combine.POW, base, -site.real("beta", 0.75))
+    return site.multiply(source, site.reshape(factor, source.shape))
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "BatchNormalization": _batch_normalization,
+    "InstanceNormalization": _instance_normalization,
+    "GroupNormalization": _group_normalization,
+    "LayerNormalization": _layer_normalization,
+    "RMSNormalization": _rms_normalization,
+    "MeanVarianceNormalization": _mean_variance_normalization,
+    "LpNormalization": _lp_normalization,
+    "LRN": _local_response_normalization,
+}

@@ -1,0 +1,239 @@
+"""From an ONNX model to a graph: the walk over its nodes, functions and constant branches."""
+
+from collections import ChainMap
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx
+
+from planish.errors import UnsupportedError
+from planish.formats import edges, limits
+from planish.formats.onnx import functions
+from planish.formats.onnx.emitter import Draft, Refusal, support
+from planish.formats.onnx.loading import decode, file_dtype
+from planish.formats.onnx.opaque import Wrapper
+from planish.formats.onnx.operators import LOWERINGS
+from planish.formats.onnx.order import reads, running_order
+from planish.formats.onnx.site import Site
+from planish.ir.builder import Builder
+from planish.ir.graph import Graph, InvalidGraph, Node, require
+from planish.ir.ops.foreign import Foreign
+from planish.ir.ops.movement import Movement
+from planish.ir.tensor import DTYPES, DType, Tensor
+
+# A lowering computes with whatever numbers the file holds, and these are how Python and NumPy object.
+_MALFORMED = (ValueError, LookupError, ArithmeticError, TypeError)
+
+
+def read_onnx(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]], outputs: Sequence[str]) -> Graph:
+    """The graph that computes `outputs`, which are tensor names of the file, or else its own outputs."""
+    source = model.graph
+    reader = _Reader(model)
+    values = reader.initializers(source)
+    declared = {value.name: value.type for value in source.input if value.name not in values}
+    available = [*declared, *values, *(name for node in source.node for name in node.output if name)]
+    for name in outputs:
+        edges.require_name(name, available, "--outputs", "tensor")
+    wanted = list(outputs) or [value.name for value in source.output]
+
+    unused: set[str] = set()
+    if outputs:
+        needed = running_order(source.node, wanted, {*declared, *values})
+        unused = set(declared).difference(wanted, shapes, *(reads(source.node[index]) for index in needed))
+    inputs = _inputs({name: kind for name, kind in declared.items() if name not in unused}, shapes)
+    scope = _Scope(ChainMap(values | inputs), functions.opsets_of(model.opset_import))
+    results = dict(zip(wanted, reader.walk(source.node, scope, wanted), strict=True))
+    for value in source.output:
+        if value.name in results and results[value.name] not in reader.wrapper.placeholders:
+            _check_output(value, results[value.name])
+    names = {tensor: name for name, tensor in (*scope.values.items(), *results.items(), *inputs.items())}
+    return _named(reader.draft.nodes, inputs, results, names)
+
+
+def _inputs(declared: Mapping[str, onnx.TypeProto], given: Mapping[str, Sequence[int]]) -> dict[str, Tensor]:
+    dtypes = {name: _port_dtype(f"Input {name}", kind) for name, kind in declared.items()}
+    shapes = edges.bind_shapes({name: _dimensions(kind) for name, kind in declared.items()}, given)
+    for name, dtype in dtypes.items():
+        limits.check_tensor(name, shapes[name], dtype.itemsize)
+    return {name: Tensor(name, shapes[name], dtype) for name, dtype in dtypes.items()}
+
+
+def _dimensions(kind: onnx.TypeProto) -> edges.Declared | None:
+    if not kind.tensor_type.HasField("shape"):
+        return None
+    return [
+        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or "?"
+        for d in kind.tensor_type.shape.dim
+    ]
+
+
+def _port_dtype(port: str, kind: onnx.TypeProto) -> DType:
+    dtype = file_dtype(kind.tensor_type.elem_type) if kind.HasField("tensor_type") else None
+    if dtype is None or dtype not in DTYPES:
+        raise UnsupportedError(
+            f"{port} has type {kind.WhichOneof('value') if dtype is None else dtype}. Export the model with"
+            f" inputs and outputs that are tensors of {', '.join(map(str, DTYPES))}."
+        )
+    return dtype
+
+
+def _check_output(value: onnx.ValueInfoProto, tensor: Tensor) -> None:
+    if value.type.tensor_type.elem_type:
+        dtype = _port_dtype(f"Output {value.name}", value.type)
+        require(dtype == tensor.dtype, f"output {value.name} is declared {dtype} but is {tensor.dtype}")
+
+
+def _named(
+    nodes: Sequence[Node],
+    inputs: Mapping[str, Tensor],
+    outputs: Mapping[str, Tensor],
+    names: Mapping[Tensor, str],
+) -> Graph:
+    """The graph in which each activation that the file names has that name, and others their node's."""
+    builder = Builder()
+    renamed: dict[Tensor, Tensor] = {}
+    for node in nodes:
+        renamed |= {tensor: replace(tensor, name=names.get(tensor, node.name)) for tensor in node.outputs}
+        sides = (
+            tuple(renamed.get(tensor, tensor) for tensor in side) for side in (node.inputs, node.outputs)
+        )
+        builder.append(Node(node.name, node.op, *sides))
+    return builder.finish(inputs, {name: renamed.get(tensor, tensor) for name, tensor in outputs.items()})
+
+
+@dataclass(frozen=True)
+class _Scope:
+    values: ChainMap[str, Tensor]
+    opsets: Mapping[str, int]
+    prefix: str = ""
+    depth: int = 0
+
+
+class _Reader:
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self.draft = Draft()
+        self.wrapper = Wrapper(model)
+        self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+
+    def initializers(self, graph: onnx.GraphProto) -> dict[str, Tensor]:
+        constants = {
+            tensor.name: Tensor.constant(tensor.name, decode(tensor)) for tensor in graph.initializer
+        }
+        self.draft.stored_bytes += sum(tensor.nbytes for tensor in constants.values())
+        for sparse in graph.sparse_initializer:
+            self.draft.reserve(sparse.values.name, sparse.dims, 4)
+            constants[sparse.values.name] = Tensor.constant(sparse.values.name, decode(sparse))
+        return constants
+
+    def walk(self, nodes: Sequence[onnx.NodeProto], scope: _Scope, wanted: Sequence[str]) -> list[Tensor]:
+        limits.check_nesting(scope.depth)
+        order = running_order(nodes, wanted, scope.values)
+        used = set(wanted).union(*(reads(nodes[index]) for index in order))
+        for index in order:
+            node = nodes[index]
+            name = scope.prefix + (node.name or f"{node.op_type}_{index}")
+            self.draft.count_node()
+            scope.values.update(self._read(name, node, scope, used))
+        return [scope.values[name] for name in wanted]
+
+    def _read(
+        self, name: str, node: onnx.NodeProto, scope: _Scope, used: Collection[str]
+    ) -> dict[str, Tensor]:
+        """The tensors that a node's outputs stand for: lowered if that can be done, and else foreign."""
+        first = len(self.draft.nodes)
+        inputs = {source: scope.values[source] for source in reads(node)}
+        used_outputs = [index for index, output in enumerate(node.output) if output in used]
+        follows = not self.wrapper.placeholders.keys().isdisjoint(inputs.values())
+        try:
+            with np.errstate(all="ignore"):
+                results = self._lower(name, node, scope, used_outputs, follows)
+            return {node.output[index]: results[index] for index in used_outputs}
+        except Refusal as refusal:
+            del self.draft.nodes[first:]
+            cause = not (follows and self._has_lowering(node))
+            foreign = self.wrapper.wrap(name, node, scope.opsets, inputs, str(refusal), cause)
+            self.draft.nodes.append(foreign)
+            return dict(zip(filter(None, node.output), foreign.outputs, strict=True))
+        except _MALFORMED as fault:
+            detail = (
+                fault if isinstance(fault, InvalidGraph) else f"its inputs and attributes clash ({fault})"
+            )
+            raise InvalidGraph(f"in {node.op_type} node {name}, {detail}") from None
+
+    @staticmethod
+    def _has_lowering(node: onnx.NodeProto) -> bool:
+        key = _operator(node)
+        return key in LOWERINGS or key in functions.STANDARD_BODIES or key == "If"
+
+    def _lower(
+        self, name: str, node: onnx.NodeProto, scope: _Scope, used_outputs: Sequence[int], follows: bool
+    ) -> Mapping[int, Tensor]:
+        operator, domain = _operator(node), functions.domain_of(node.domain)
+        if function := self._functions.get((node.domain, node.op_type, node.overload)):
+            return self._call(name, node, function, scope, used_outputs)
+        support(self._has_lowering(node), "there is no lowering for this operator")
+        support(not follows, "an input's shape or type is only known when the model runs")
+        require(domain in scope.opsets, f"the model imports no opset for domain {domain!r}")
+        opset = scope.opsets[domain]
+        if not domain:
+            functions.require_known_opset(operator, opset)
+        inputs = [scope.values[source] if source else None for source in node.input]
+        site = Site(self.draft, name, node, opset, inputs, used_outputs)
+        if operator == "If":
+            return self._branch(site, scope)
+
+        first = len(self.draft.nodes)
+        if operator in LOWERINGS:
+            lowered = LOWERINGS[operator](site)
+            site.require_all_read()
+            results = dict(enumerate([lowered] if isinstance(lowered, Tensor) else lowered))
+            self._name_parts(name, first)
+        else:
+            results = self._call(
+                name, node, functions.standard_body(node, opset, inputs), scope, used_outputs
+            )
+            for part in self.draft.nodes[first:]:
+                if isinstance(part.op, Foreign):
+                    raise Refusal(f"its definition needs {part.op.operator}, and {part.op.reason}")
+        for index in used_outputs:
+            support(index in results, f"Planish does not compute its output {index}")
+        return results
+
+    def _name_parts(self, name: str, first: int) -> None:
+        """The node that does most of a layer's work keeps its name; the others add their kind to it."""
+        parts = self.draft.nodes[first:]
+        main = max(parts[::-1], key=lambda part: (part.macs, not isinstance(part.op, Movement)), default=None)
+        self.draft.nodes[first:] = [
+            part if part is main else replace(part, name=f"{name}/{part.kind}") for part in parts
+        ]
+
+    def _call(
+        self,
+        name: str,
+        node: onnx.NodeProto,
+        function: onnx.FunctionProto,
+        scope: _Scope,
+        used_outputs: Sequence[int],
+    ) -> dict[int, Tensor]:
+        pairs = zip(function.input, node.input, strict=False)
+        arguments = {formal: scope.values[actual] for formal, actual in pairs if actual}
+        opsets = {**scope.opsets, **functions.opsets_of(function.opset_import)}
+        inner = _Scope(ChainMap(arguments), opsets, f"{name}/", scope.depth + 1)
+        wanted = [function.output[index] for index in used_outputs]
+        return dict(
+            zip(used_outputs, self.walk(functions.bound_nodes(function, node), inner, wanted), strict=True)
+        )
+
+    def _branch(self, site: Site, scope: _Scope) -> dict[int, Tensor]:
+        taken = "then_branch" if site.known(0, "condition").item() else "else_branch"
+        graph = site.tensor(taken, onnx.AttributeProto.GRAPH)
+        values = scope.values.new_child(self.initializers(graph))
+        inner = _Scope(values, scope.opsets, f"{site.name}/", scope.depth + 1)
+        wanted = [graph.output[index].name for index in site.used_outputs]
+        return dict(zip(site.used_outputs, self.walk(graph.node, inner, wanted), strict=True))
+
+
+def _operator(node: onnx.NodeProto) -> str:
+    domain = functions.domain_of(node.domain)
+    return f"{domain}.{node.op_type}" if domain else node.op_type
