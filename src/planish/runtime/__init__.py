@@ -1,1 +1,1 @@
-"""Finds a compiler, builds, and loads or emulates generated C."""
+"""Builds generated C, then loads it natively or runs it under QEMU, and measures it."""

@@ -1,0 +1,95 @@
+"""Compiling and linking, through the cache."""
+
+import subprocess
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from planish.errors import PlanishError
+from planish.runtime import cpu
+from planish.runtime.cache import cached
+from planish.runtime.code import Code
+from planish.runtime.toolchain import Toolchain, find_toolchain
+
+SHOWN_LINES = 12
+
+
+class BuildError(PlanishError):
+    """The C compiler or the linker failed."""
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    compiler: str | None = None
+    """gcc, clang or zig; by default, CC or whichever is installed."""
+    flags: tuple[str, ...] = ()
+    """They follow the manifest's, and so override them."""
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One C file, with the headers that it may include."""
+
+    name: str
+    source: bytes
+    headers: Mapping[str, bytes]
+    flags: tuple[str, ...]
+
+
+def toolchain_for(code: Code, options: BuildOptions) -> Toolchain:
+    return find_toolchain(code.manifest.machine, options.compiler)
+
+
+def model_flags(code: Code, options: BuildOptions) -> tuple[str, ...]:
+    # One set of objects serves both the shared library and the test program.
+    position = () if code.manifest.machine == "cortex-m" else ("-fPIC", "-fno-semantic-interposition")
+    return ("-O2", *position, *code.manifest.cflags, *options.flags)
+
+
+def model_headers(code: Code) -> dict[str, bytes]:
+    return {name: text for name, text in code.files.items() if name.endswith(".h")}
+
+
+def model_units(code: Code, options: BuildOptions, layer_hook: str | None = None) -> list[Unit]:
+    headers, macro = model_headers(code), f"{code.manifest.name.upper()}_LAYER_HOOK"
+    hook = (f"-D{macro}={layer_hook}",) if layer_hook else ()
+    flags = (*model_flags(code, options), *hook)
+    return [Unit(name, code.files[name], headers, flags) for name in code.manifest.sources]
+
+
+def compile_units(toolchain: Toolchain, units: Sequence[Unit]) -> list[Path]:
+    """An object file for each unit, compiled side by side."""
+
+    def compile_unit(unit: Unit) -> Path:
+        command = [*toolchain.compile, *toolchain.translate(unit.flags), "-c", unit.name]
+        return _produce(toolchain, command, {**unit.headers, unit.name: unit.source}, ".o")
+
+    with ThreadPoolExecutor(cpu.cores()) as pool:
+        return list(pool.map(compile_unit, units))
+
+
+def link(
+    toolchain: Toolchain, objects: Sequence[Path], flags: Sequence[str], script: str | None = None
+) -> Path:
+    scripts = {"layout.ld": script.encode()} if script else {}
+    command = [*toolchain.link, *toolchain.translate(flags), *(f"-T{name}" for name in scripts)]
+    suffix = ".so" if "-shared" in flags else ".elf"
+    return _produce(toolchain, [*command, *map(str, objects), "-lm"], scripts, suffix)
+
+
+def _produce(toolchain: Toolchain, command: list[str], files: Mapping[str, bytes], suffix: str) -> Path:
+    def make(output: Path) -> None:
+        for name, text in files.items():
+            (output.parent / name).write_bytes(text)
+        result = subprocess.run(
+            [*command, "-o", output.name], cwd=output.parent, capture_output=True, text=True, errors="replace"
+        )
+        if result.returncode:
+            said = "\n".join(line[:300] for line in result.stderr.splitlines()[:SHOWN_LINES])
+            raise BuildError(
+                f"{toolchain.name} could not build the code. If its files were changed, compile "
+                f"the model again; otherwise try another compiler or a smaller model. It said:\n{said}"
+            )
+
+    return cached([toolchain.version, *command, *files, *files.values()], suffix, make)

@@ -1,0 +1,196 @@
+"""The model inside a program of its own: under QEMU for another processor, or natively."""
+
+from __future__ import annotations
+
+import re
+import signal
+import struct
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+
+import numpy as np
+
+from planish.errors import PlanishError
+from planish.ir.tensor import Array
+from planish.runtime import cpu
+from planish.runtime.boards import BOARDS
+from planish.runtime.code import Code
+from planish.runtime.compiler import BuildOptions, Unit, compile_units, link, model_units, toolchain_for
+from planish.runtime.elf import read_functions
+from planish.runtime.glue import harness_file, harness_flags, joined_unit
+from planish.runtime.inputs import Values
+from planish.runtime.manifest import Manifest
+from planish.runtime.toolchain import find_tool, find_toolchain, tool_version
+
+
+class RunError(PlanishError):
+    """The built program faulted, or passed its time limit."""
+
+
+class Task(IntEnum):
+    """What harness/the-driver.c is asked to do."""
+
+    RUN = 0
+    MEASURE = 1
+    SELFTEST = 2
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Instructions under an emulator, or else nanoseconds, with a row for each repeat."""
+
+    total: Array
+    """Only meaningful without the layer hook."""
+    layers: Array
+    """Zeros without the layer hook."""
+    stack_bytes: int
+
+
+def find_emulator(target: str) -> str | None:
+    """None for code that runs natively."""
+    cpu.require_runnable(target)
+    if cpu.runs_natively(target):
+        return None
+    return find_tool("qemu-system-arm" if target in BOARDS else "qemu-aarch64")
+
+
+@dataclass(frozen=True)
+class Executable:
+    manifest: Manifest
+    path: Path
+    emulator: str | None
+    time_limit: float | None = None
+    """In seconds. By default it follows from the work asked for."""
+
+    @staticmethod
+    def build(code: Code, options: BuildOptions = BuildOptions(), *, layer_hook: bool = False) -> Executable:
+        toolchain, emulator = toolchain_for(code, options), find_emulator(code.manifest.target)
+        board, flags = BOARDS.get(code.manifest.target), harness_flags(code, options)
+        if board:
+            source, defines, linking = (
+                "the-cortex-m-board.c",
+                board.defines,
+                ["-nostartfiles", "-Wl,--gc-sections"],
+            )
+        elif emulator:
+            source, defines, linking = "the-hosted-board.c", ("-DCOUNT_INSTRUCTIONS",), ["-static"]
+        else:
+            source, defines, linking = "the-hosted-board.c", (), []
+        units = [
+            *model_units(code, options, "planish_after_layer" if layer_hook else None),
+            joined_unit("the-driver.c", code, options),
+            Unit(source, harness_file(source), {"the-board.h": harness_file("the-board.h")}, flags + defines),
+        ]
+        script = board.linker_script if board else None
+        path = link(toolchain, compile_units(toolchain, units), [*flags, *linking], script)
+        return Executable(code.manifest, path, emulator)
+
+    def run(
+        self,
+        samples: Sequence[Values],
+        resets: Sequence[bool],
+        state: bytes | None = None,
+        *,
+        junk: bool = False,
+    ) -> tuple[list[dict[str, Array]], bytes]:
+        """Each sample's outputs, and the state after the last. `junk` scrambles the arena before each run."""
+        records = [
+            bytes([reset]) + self._encode(sample) for sample, reset in zip(samples, resets, strict=True)
+        ]
+        reply = self._ask(Task.RUN, len(samples), b"".join(records), state, junk=junk)
+        results: list[dict[str, Array]] = [{} for _ in samples]
+        offset = 0
+        for outputs in results:
+            for tensor in (port.declared for port in self.manifest.outputs):
+                values = np.frombuffer(reply, tensor.dtype, tensor.size, offset)
+                outputs[tensor.name] = values.reshape(tensor.shape).copy()
+                offset += tensor.nbytes
+        return results, reply[offset:]
+
+    def measure(self, sample: Values, repeats: int = 1, emulator_arguments: Sequence[str] = ()) -> Costs:
+        """Runs the sample `repeats` times against the stopwatch, and once more for the stack."""
+        reply = self._ask(Task.MEASURE, repeats, self._encode(sample), extra=emulator_arguments)
+        numbers = np.frombuffer(reply, "<i8")
+        costs = numbers[:-1].reshape(repeats, 1 + len(self.manifest.layers))
+        return Costs(costs[:, 0], costs[:, 1:], int(numbers[-1]))
+
+    def selftest(self) -> None:
+        self._ask(Task.SELFTEST, 1, b"")
+
+    def _encode(self, sample: Values) -> bytes:
+        ports = self.manifest.inputs
+        return b"".join(
+            np.asarray(sample[p.name], p.model_dtype).reshape(p.model_shape).tobytes() for p in ports
+        )
+
+    def _command(self, counting: bool) -> list[str]:
+        if self.emulator is None:
+            return [str(self.path)]
+        if board := BOARDS.get(self.manifest.target):
+            return [self.emulator, *board.qemu_arguments(counting), str(self.path)]
+        # The Raspberry Pi 4's core stands for plain NEON, so that a stray dot product faults.
+        core = "cortex-a72" if self.manifest.target == "arm64" else "cortex-a76"
+        plugin = ["-plugin", str(_counter_plugin(self.emulator)).replace(",", ",,")] if counting else []
+        return [self.emulator, "-cpu", core, *plugin, str(self.path)]
+
+    def _ask(
+        self,
+        task: Task,
+        count: int,
+        payload: bytes,
+        state: bytes | None = None,
+        *,
+        junk: bool = False,
+        extra: Sequence[str] = (),
+    ) -> bytes:
+        program, *arguments = self._command(counting=task == Task.MEASURE)
+        # Ten times what software floating point takes under QEMU.
+        work = self.manifest.macs + 10 * self.manifest.arena_bytes
+        limit = self.time_limit or min(120 + (count + 1) * work * 1e-5, 24 * 3600)
+        with tempfile.TemporaryDirectory(prefix="planish-") as folder:
+            header = struct.pack("<4I", task, count, state is not None, junk)
+            Path(folder, "request.bin").write_bytes(header + (state or b"") + payload)
+            try:
+                result = subprocess.run(
+                    [program, *extra, *arguments],
+                    cwd=folder,
+                    stdin=subprocess.DEVNULL,
+                    capture_output=True,
+                    text=True,
+                    errors="replace",
+                    timeout=limit,
+                )
+            except subprocess.TimeoutExpired:
+                raise self._failure(f"it was still running after {limit:.0f} seconds") from None
+            if result.returncode:
+                raise self._failure(self._explain(result))
+            return Path(folder, "reply.bin").read_bytes()
+
+    def _explain(self, result: subprocess.CompletedProcess[str]) -> str:
+        said = "\n".join(line for line in result.stderr.splitlines() if "warning: nic" not in line)[:4000]
+        if self.manifest.target in BOARDS and (found := re.search(r" at 0x(\w{8})$", said)):
+            address = int(found[1], 16)
+            said += "".join(
+                f" in {function.name}"
+                for function in read_functions(self.path)
+                if 0 <= address - function.address < function.size
+            )
+        return said or signal.strsignal(abs(result.returncode)) or f"status {result.returncode}"
+
+    def _failure(self, cause: str) -> RunError:
+        return RunError(
+            f"The code for {self.manifest.target} did not finish: {cause}. "
+            "If its files were changed, run `planish compile` again; otherwise this is a fault in Planish."
+        )
+
+
+def _counter_plugin(emulator: str) -> Path:
+    major = re.search(r"version (\d+)", tool_version((emulator,)))
+    version = 2 if major and int(major[1]) >= 9 else 1  # QEMU 9 stopped loading version 1.
+    toolchain, source = find_toolchain("any"), "the-counter.c"
+    unit = Unit(source, harness_file(source), {}, ("-O2", "-fPIC", f"-DPLUGIN_VERSION={version}"))
+    return link(toolchain, compile_units(toolchain, [unit]), ["-shared"])

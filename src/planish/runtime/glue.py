@@ -1,0 +1,52 @@
+"""The harness's C files, and the header that joins them to one model."""
+
+from importlib import resources
+
+from planish.runtime.code import Code
+from planish.runtime.compiler import BuildOptions, Unit, model_flags, model_headers
+from planish.runtime.manifest import Manifest
+
+
+def harness_file(name: str) -> bytes:
+    return resources.files("planish.runtime").joinpath("harness", name).read_bytes()
+
+
+def harness_flags(code: Code, options: BuildOptions) -> tuple[str, ...]:
+    """The model's processor and ABI. The harness stays optimized, so that its overhead is constant."""
+    return (*model_flags(code, options), "-O2", "-std=gnu99")
+
+
+def joined_unit(name: str, code: Code, options: BuildOptions) -> Unit:
+    """A harness file that calls the model. The hyphens keep its headers' names apart from any model's."""
+    headers = {name: harness_file(name) for name in ("the-board.h", "the-call.h")}
+    headers |= {**model_headers(code), "the-model.h": _model_header(code.manifest).encode()}
+    return Unit(name, harness_file(name), headers, harness_flags(code, options))
+
+
+def _model_header(manifest: Manifest) -> str:
+    ports = [("input", "set", index, port) for index, port in enumerate(manifest.inputs)]
+    ports += [("output", "get", index, port) for index, port in enumerate(manifest.outputs)]
+    checks = [
+        f"MODEL_MACRO(ARENA_BYTES) == {manifest.arena_bytes}",
+        f"MODEL_MACRO(STATE_BYTES) == {manifest.state_bytes}",
+    ]
+    rows: dict[str, list[str]] = {"STORED_PORTS": [], "REAL_INPUTS": [], "REAL_OUTPUTS": []}
+    for place, (side, verb, index, port) in enumerate(ports):
+        checks.append(f"MODEL_MACRO({side.upper()}{index}_BYTES) == {port.stored.nbytes}")
+        checks.append(f"sizeof *MODEL({side}{index})(0) == {port.dtype.itemsize}")
+        if port.is_real:
+            rows[f"REAL_{side.upper()}S"].append(f"X({place}, {verb}_{side}{index}, {port.stored.size})")
+        else:
+            rows["STORED_PORTS"].append(f"X({place}, {side}{index}, {port.stored.size})")
+    lines = [
+        f'#include "{manifest.name}.h"',
+        f"#define MODEL(name) {manifest.name}_##name",
+        f"#define MODEL_MACRO(name) {manifest.name.upper()}_##name",
+        f"#define LAYER_COUNT {len(manifest.layers)}",
+        f"#define INPUT_COUNT {len(manifest.inputs)}",
+        f"#define PORT_COUNT {len(ports)}",
+        f"#define PORT_SIZES {', '.join(str(port.declared.nbytes) for *_, port in ports)}",
+        *(f"#define {table}(X) {' '.join(entries)}" for table, entries in rows.items()),
+        f"#define MANIFEST_MATCHES_HEADER ({' && '.join(checks)})",
+    ]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,47 @@
+"""Checking what a caller hands to one inference."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from planish.errors import PlanishError
+from planish.ir.tensor import FLOAT32, Array, Tensor
+
+Inputs = ArrayLike | Mapping[str, ArrayLike]
+Values = Mapping[str, Array]
+
+
+def conform_inputs(declared: Mapping[str, Tensor], given: Inputs) -> dict[str, Array]:
+    """An array of the declared type and shape for each input, in the model's order."""
+    if not isinstance(given, Mapping):
+        if len(declared) != 1:
+            raise PlanishError(
+                f"The model has the inputs {list(declared)}. Give a dict with an array for each."
+            )
+        given = dict.fromkeys(declared, given)
+    if given.keys() != declared.keys():
+        raise PlanishError(f"The model has the inputs {list(declared)}, but the dict holds {list(given)}.")
+    return {name: _conform(name, tensor, given[name]) for name, tensor in declared.items()}
+
+
+def _conform(name: str, tensor: Tensor, given: ArrayLike) -> Array:
+    values = np.asarray(given)
+    if values.shape != tensor.shape:
+        if (1, *values.shape) != tensor.shape:
+            raise PlanishError(
+                f"The input {name!r} has shape {list(tensor.shape)}, and the array {list(values.shape)}. "
+                "Give one sample, in the model's own layout."
+            )
+        values = values[np.newaxis]
+    if values.dtype == tensor.dtype:
+        return values
+    if values.dtype.kind in ("biuf" if tensor.dtype == FLOAT32 else "biu"):
+        converted = values.astype(tensor.dtype)
+        if tensor.dtype == FLOAT32 or np.array_equal(converted, values):
+            return converted
+    grid = f" (scale {tensor.scale:g}, zero point {tensor.zero_point})" if tensor.grid else ""
+    raise PlanishError(
+        f"The input {name!r} takes {tensor.dtype} values{grid}, but the array holds {values.dtype}. "
+        "Convert it first."
+    )
