@@ -1,1 +1,59 @@
 """Rewrites that keep a graph's function."""
+
+from collections.abc import Callable
+
+from planish.ir.graph import Graph
+from planish.ir.verifier import verify
+from planish.passes.activations import recognise_activations
+from planish.passes.affine import fold_affine
+from planish.passes.clamps import fuse_clamps
+from planish.passes.constants import fold_constants
+from planish.passes.dense_order import absorb_permutations
+from planish.passes.global_pools import reduce_global_pools
+from planish.passes.hoisting import hoist_pointwise
+from planish.passes.identities import remove_identities
+from planish.passes.layout import choose_layouts
+from planish.passes.padding import fuse_padding
+from planish.passes.subexpressions import share_subexpressions
+from planish.passes.tables import compose_tables
+from planish.passes.views import merge_views
+
+Pass = Callable[[Graph], Graph]
+
+EXACT_PASSES: tuple[Pass, ...] = (
+    fold_constants,
+    remove_identities,
+    merge_views,
+    share_subexpressions,
+    choose_layouts,
+    hoist_pointwise,
+    absorb_permutations,
+    fuse_padding,
+    fuse_clamps,
+    compose_tables,
+)
+"""These keep every integer's bits."""
+
+FLOAT_PASSES: tuple[Pass, ...] = (recognise_activations, fold_affine, reduce_global_pools)
+"""These round differently, which a later `Quantize` could turn into another integer."""
+
+MAX_ROUNDS = 24
+"""One pass opens the way for another, but each sweeps the whole graph, so networks settle in a few rounds."""
+
+
+def simplify(graph: Graph) -> Graph:
+    """Runs the passes until none finds anything. A graph that is already simple is returned as it is."""
+    passes = EXACT_PASSES if graph.is_quantized else EXACT_PASSES + FLOAT_PASSES
+    for _ in range(MAX_ROUNDS):
+        before = graph
+        for run_pass in passes:
+            rewritten = run_pass(graph)
+            if _structure(rewritten) != _structure(graph):
+                graph = verify(rewritten)
+        if graph is before:
+            break
+    return graph
+
+
+def _structure(graph: Graph) -> object:
+    return [(node.op, node.inputs, node.outputs) for node in graph.nodes], graph.results

@@ -1,0 +1,89 @@
+"""Moving elementwise operators ahead of a view, next to the layer that they can fuse with."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from planish.ir.builder import Builder, rewrite
+from planish.ir.graph import Graph, Node
+from planish.ir.ops.dot import Weighted
+from planish.ir.ops.reduce import Pool
+from planish.ir.ops.unary import Pointwise
+from planish.ir.tensor import Array, Tensor
+from planish.passes.axes import needs_last_axis
+from planish.passes.matching import constant_operand
+from planish.passes.views import Step, View, add_view, apply_view, invert, merge_views, trace_view
+
+
+def hoist_pointwise(graph: Graph) -> Graph:
+    """Turns layer, view, function into layer, function, view, where nothing else reads the two between."""
+    layered = {node.output for node in graph.nodes if isinstance(node.op, Weighted | Pool)}
+    hoisted = False
+
+    def rule(builder: Builder, node: Node) -> Tensor | None:
+        nonlocal hoisted
+        operand = _operand(node)
+        if operand is None:
+            return None
+        source, view = trace_view(builder.producers, operand)
+        original = graph.producers[node.output].inputs[node.inputs.index(operand)]
+        if source not in layered or not _is_private(graph, original):
+            return None
+        inputs = _inputs_before(node, source, view) if view else None
+        if inputs is None:
+            if not view:
+                layered.add(node.output)
+            return None
+        hoisted = True
+        (output,) = builder.append(
+            replace(node, inputs=inputs, outputs=(node.output.with_shape(source.shape),))
+        )
+        layered.add(output)
+        return add_view(builder, output, view, builder.producers[operand].name)
+
+    rewritten = rewrite(graph, rule)
+    return merge_views(rewritten) if hoisted else graph
+
+
+def _operand(node: Node) -> Tensor | None:
+    """The one activation of an elementwise node whose output takes no more bytes."""
+    operands = node.inputs if isinstance(node.op, Pointwise) else constant_operand(node)
+    if not operands or needs_last_axis(node.op) or not 0 < node.output.nbytes <= operands[0].nbytes:
+        return None
+    return operands[0]
+
+
+def _is_private(graph: Graph, tensor: Tensor) -> bool:
+    """Whether a view and all that it passes through have one reader each."""
+    while graph.only_consumer(tensor):
+        producer = graph.producers.get(tensor)
+        if producer is None or not isinstance(producer.op, Step):
+            return True
+        tensor = producer.input
+    return False
+
+
+def _inputs_before(node: Node, source: Tensor, view: View) -> tuple[Tensor, ...] | None:
+    """The node's inputs on the far side of the view, unless its constant would grow past one a channel."""
+    operands = constant_operand(node)
+    if operands is None:
+        return source, *node.inputs[1:]
+    operand, constant = operands
+    if constant.size == 1:
+        values = constant.data.reshape(())
+    else:
+        indices = np.broadcast_to(
+            np.arange(constant.size, dtype=np.int32).reshape(constant.shape), operand.shape
+        )
+        values = constant.data.ravel()[_unbroadcast(apply_view(indices, invert(source.shape, view)))]
+    if values.size > max(constant.size, source.shape[-1]):
+        return None
+    return tuple(source if tensor is operand else constant.with_value(values) for tensor in node.inputs)
+
+
+def _unbroadcast(values: Array) -> Array:
+    for axis in range(values.ndim):
+        first = values.take([0], axis)
+        if np.all(values == first):
+            values = first
+    return values
