@@ -7,6 +7,7 @@ import numpy as np
 from planish.ir.builder import Builder, rewrite
 from planish.ir.graph import Graph, Node
 from planish.ir.interpreter import evaluate_node
+from planish.ir.ops.foreign import Foreign
 from planish.ir.tensor import Tensor
 
 MAX_GROWTH = 2**16
@@ -19,6 +20,8 @@ def fold_constants(graph: Graph) -> Graph:
 
 
 def _fold(builder: Builder, node: Node) -> list[Tensor] | None:
+    if isinstance(node.op, Foreign):
+        return None
     size = sum(tensor.size for tensor in node.outputs)
     if size == 0:
         return [replace(tensor, value=np.zeros(tensor.shape, tensor.dtype)) for tensor in node.outputs]

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 
 from planish.ir.builder import Builder, rewrite
 from planish.ir.graph import Graph, Node
+from planish.ir.ops.foreign import Foreign
 from planish.ir.tensor import Tensor
 
 MAX_COMPARED_SIZE = 1024
@@ -15,6 +16,8 @@ def share_subexpressions(graph: Graph) -> Graph:
     computed: dict[Hashable, tuple[Tensor, ...]] = {}
 
     def rule(builder: Builder, node: Node) -> tuple[Tensor, ...] | None:
+        if isinstance(node.op, Foreign):  # It may be random.
+            return None
         key = node.op, tuple(map(_identity, node.inputs)), tuple((t.dtype, t.grid) for t in node.outputs)
         outputs = computed.setdefault(key, node.outputs)
         return None if outputs is node.outputs else outputs
