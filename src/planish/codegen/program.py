@@ -1,0 +1,90 @@
+"""From a graph to the files of a build."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from planish.codegen.lowering import Lowered, lower
+from planish.codegen.sources import write_sources
+from planish.codegen.targets import TARGETS
+from planish.codegen.targets.target import Goal, Target
+from planish.codegen.terminals import peel
+from planish.errors import BudgetError, PlanishError
+from planish.ir.graph import Graph
+from planish.ir.ops.foreign import require_supported
+from planish.ir.verifier import verify
+from planish.passes.dead_channels import remove_dead_channels
+from planish.plan.planner import Planner
+from planish.plan.result import Plan
+
+GOALS: tuple[Goal, ...] = ("speed", "size", "ram")
+_NEXT_TO_NOTHING = 0.02
+"""The share of the estimated running time that `speed` gives up for a smaller arena."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    name: str = "net"
+    target: str = "portable"
+    optimize: Goal = "speed"
+    ram: int | None = None
+    prune: bool = True
+    """Whether dead channels are removed."""
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", self.name, re.ASCII):
+            raise PlanishError(
+                f"The name {self.name!r} cannot start a C identifier. "
+                "Give --name letters, digits and underscores, with a letter first."
+            )
+        if self.name.lower() in ("string", "math", "stdint", "stddef"):
+            raise PlanishError(f"{self.name}.h would hide the C library's header. Give --name another name.")
+        if self.target not in TARGETS:
+            raise PlanishError(f"There is no target {self.target!r}. Choose from host, {', '.join(TARGETS)}.")
+        if self.optimize not in GOALS:
+            raise PlanishError(f"Cannot optimize for {self.optimize!r}. Choose from {', '.join(GOALS)}.")
+
+
+@dataclass(frozen=True)
+class Program:
+    files: Mapping[str, str]
+    manifest: Mapping[str, Any]
+    plan: Plan
+
+
+def generate(graph: Graph, settings: Settings) -> Program:
+    target = TARGETS[settings.target]
+    require_supported(graph)
+    if settings.prune:
+        graph = remove_dead_channels(graph, target.channel_multiple)
+    core, inputs, outputs = peel(verify(graph))
+    lowered, plan = _plan(core, target, settings)
+    files, manifest = write_sources(settings.name, target, settings.optimize, lowered, plan, inputs, outputs)
+    return Program(files, manifest, plan)
+
+
+def _plan(graph: Graph, target: Target, settings: Settings) -> tuple[Lowered, Plan]:
+    """Under a budget, the kernels that need the least scratch are tried when the chosen ones do not fit."""
+    goal, budget = settings.optimize, settings.ram
+    lowered = lower(graph, target, goal)
+    planner = Planner(lowered.problem)
+    if budget is None:
+        return lowered, planner.smallest() if goal == "ram" else planner.smallest(
+            _NEXT_TO_NOTHING, target.ample_ram
+        )
+    if goal != "ram":
+        if plan := planner.fastest_within(budget):
+            return lowered, plan
+        lowered = lower(graph, target, "ram")
+        planner = Planner(lowered.problem)
+        if plan := planner.fastest_within(budget):
+            return lowered, plan
+    plan = planner.smallest()
+    if plan.arena_bytes > budget:
+        raise BudgetError(
+            f"The network does not fit {budget} bytes of RAM. The least arena found is "
+            f"{plan.arena_bytes} bytes, set by the layer {planner.bottleneck(plan)!r}. "
+            "Raise --ram, or make that layer's tensors smaller."
+        )
+    return lowered, plan

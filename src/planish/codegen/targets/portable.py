@@ -1,0 +1,5 @@
+"""Plain C99, for any processor."""
+
+from planish.codegen.targets.target import Target
+
+PORTABLE = Target("portable", "Plain C99 for any little-endian processor", "any")

@@ -1,0 +1,99 @@
+"""The order of tasks, and which buffers share their bytes."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+
+from planish.plan.task import Buffer, Problem, Task
+
+
+def order_tasks(problem: Problem) -> tuple[Task, ...]:
+    """The given order or a depth-first one, whichever keeps fewer bytes alive at its worst."""
+    return min(
+        _depth_first(problem), problem.tasks, key=lambda order: max(_live_bytes(problem, order), default=0)
+    )
+
+
+def _depth_first(problem: Problem) -> tuple[Task, ...]:
+    """Finishes each branch before the next, the hungriest first. State is updated as late as possible."""
+    writer = {access.buffer: task for task in problem.tasks for access in task.writes}
+    parents = {
+        task: list(dict.fromkeys(writer[a.buffer] for a in task.reads if a.buffer in writer))
+        for task in problem.tasks
+    }
+    hunger: dict[Task, tuple[int, int]] = {}
+    for task in problem.tasks:
+        own = sum(access.buffer.size for access in (*task.reads, *task.writes))
+        above = [hunger[parent] for parent in parents[task]]
+        hunger[task] = (max([own, *(h[0] for h in above)]), 1 + max((h[1] for h in above), default=0))
+    roots = [writer[buffer] for buffer in (*problem.outputs, *problem.states.values()) if buffer in writer]
+    done: dict[Task, None] = {}
+    pending = [*reversed(problem.tasks), *reversed(roots)]
+    while pending:
+        waiting = [parent for parent in parents[pending[-1]] if parent not in done]
+        if waiting:
+            pending.append(max(waiting, key=hunger.__getitem__))
+        else:
+            done.setdefault(pending.pop())
+    return tuple(done)
+
+
+def _live_bytes(problem: Problem, order: Sequence[Task]) -> list[int]:
+    changes = [0] * (len(order) + 2)
+    for buffer, (born, dies) in lifetimes(problem, order, {}).items():
+        changes[max(born, 0)] += buffer.size
+        changes[dies + 1] -= buffer.size
+    return list(accumulate(changes))
+
+
+def lifetimes(
+    problem: Problem, order: Sequence[Task], homes: Mapping[Buffer, Buffer]
+) -> dict[Buffer, tuple[int, int]]:
+    """The first and the last task to touch each home. Inputs start at -1; results end past the last task."""
+    touches = [(buffer, -1) for buffer in (*problem.inputs, *problem.states)]
+    touches += [(a.buffer, index) for index, task in enumerate(order) for a in (*task.reads, *task.writes)]
+    touches += [(buffer, len(order)) for buffer in (*problem.outputs, *problem.states.values())]
+    spans: dict[Buffer, tuple[int, int]] = {}
+    for buffer, index in touches:
+        home = homes.get(buffer, buffer)
+        spans[home] = (spans.get(home, (index, index))[0], index)
+    return spans
+
+
+def share_buffers(problem: Problem, order: Sequence[Task]) -> dict[Buffer, Buffer]:
+    """The home of each buffer that takes over another's bytes.
+
+    A task works in place on an input that nothing reads later. A streamed task needs to be the only
+    reader, since earlier readers may still be running. A state's next value moves into the state itself
+    when the old value has been read by then.
+    """
+    readers: dict[Buffer, list[Task]] = defaultdict(list)
+    for task in order:
+        for buffer in dict.fromkeys(access.buffer for access in task.reads):
+            readers[buffer].append(task)
+    results = {*problem.outputs, *problem.states.values()}
+    homes: dict[Buffer, Buffer] = {}
+    for task in order:
+        for source in task.in_place:
+            others = readers[source]
+            if source not in results and others[-1] is task and (len(others) == 1 or task.rows == 1):
+                homes[task.writes[0].buffer] = homes.get(source, source)
+                break
+    # A state's bytes may only pass to its own next value, which must find them free.
+    for current, following in problem.states.items():
+        if homes.get(following) is not current:
+            _leave(homes, current)
+    spans = lifetimes(problem, order, homes)
+    for current, following in problem.states.items():
+        home = homes.get(following, following)
+        if home not in problem.states and spans[current][1] < spans[home][0]:
+            homes.update(dict.fromkeys((home, *(b for b in homes if homes[b] is home)), current))
+    return homes
+
+
+def _leave(homes: dict[Buffer, Buffer], home: Buffer) -> None:
+    """Gives the buffers that live in `home` the first of them as their home."""
+    tenants = [buffer for buffer in homes if homes[buffer] is home]
+    if tenants:
+        del homes[tenants[0]]
+        homes.update(dict.fromkeys(tenants[1:], tenants[0]))

@@ -1,0 +1,94 @@
+"""Offsets for what one stage brings into an arena of a given size."""
+
+from collections.abc import Iterator, Mapping, Sequence, Set
+from functools import cached_property
+
+import numpy as np
+
+from planish.plan.footprint import Footprint, Tenant, clashes
+from planish.plan.result import Stage
+from planish.plan.task import Buffer
+
+Offsets = Mapping[Tenant, int]
+
+
+class Floor:
+    """One stage's footprints, and the ways to lay them out around the buffers that are already placed."""
+
+    def __init__(
+        self, stage: Stage, shapes: Mapping[Tenant, Footprint], before: Set[Buffer], after: Set[Buffer]
+    ) -> None:
+        self.stage = stage
+        self.shapes = shapes
+        arriving = sorted((t for t in shapes if t not in before), key=lambda t: -shapes[t].size)
+        self._staying = [tenant for tenant in arriving if tenant in after]
+        self._passing = [tenant for tenant in arriving if tenant not in after]
+        self._clashes: dict[tuple[Tenant, Tenant], list[tuple[int, int]]] = {}
+
+    @cached_property
+    def overhead(self) -> float:
+        return sum((beat.calls - 1) * beat.task.call_cost for beat in self.stage.beats)
+
+    @cached_property
+    def least_bytes(self) -> int:
+        """The most bytes alive at once, which no layout can beat."""
+        if self.stage.ticks == 1 and len(self.stage.beats) == 1:
+            return sum(shape.size for shape in self.shapes.values())
+        end = self.stage.ticks * len(self.stage.beats)
+        alive = np.zeros(end, np.int64)
+        for shape in self.shapes.values():
+            born = np.bincount(np.clip(shape.births, 0, end), minlength=end + 1)
+            dead = np.bincount(np.clip(shape.deaths + 1, 0, end), minlength=end + 1)
+            rows = np.cumsum(born - dead)[:end]
+            alive += rows * shape.row_bytes * shape.planes if shape.row_bytes else (rows > 0) * shape.size
+        return int(alive.max())
+
+    def layouts(self, placed: Offsets, arena: int, alignment: int) -> Iterator[Offsets]:
+        """Up to two layouts: with the buffers that outlive the stage as high, and as low, as they fit.
+
+        An output can start below an input and grow into its consumed rows, so buffers creep downward from
+        stage to stage. The high layout leaves the most room for that; the low one leaves the top free.
+        """
+        for high in (True, False):
+            for order in self._orders:
+                offsets = self._first_fit(order, placed, arena, alignment, high)
+                if offsets is not None:
+                    yield offsets
+                    break
+
+    @cached_property
+    def _orders(self) -> list[list[Tenant]]:
+        by_birth = sorted(self._passing, key=lambda tenant: -int(self.shapes[tenant].births[0]))
+        orders = [self._staying + self._passing, self._staying + by_birth, self._passing + self._staying]
+        return [order for index, order in enumerate(orders) if order not in orders[:index]]
+
+    def _first_fit(
+        self, order: Sequence[Tenant], placed: Offsets, arena: int, alignment: int, high: bool
+    ) -> Offsets | None:
+        offsets = dict(placed)
+        for tenant in order:
+            taken = [
+                (offset + start, offset + end)
+                for other, offset in offsets.items()
+                for start, end in self._clash(other, tenant)
+            ]
+            limit = arena - self.shapes[tenant].size
+            if high:
+                offset = limit // alignment * alignment
+                for start, end in sorted(taken, key=lambda interval: -interval[1]):
+                    if start < offset < end:
+                        offset = start // alignment * alignment
+            else:
+                offset = 0
+                for start, end in sorted(taken):
+                    if start < offset < end:
+                        offset = -(-end // alignment) * alignment
+            if not 0 <= offset <= limit:
+                return None
+            offsets[tenant] = offset
+        return offsets
+
+    def _clash(self, fixed: Tenant, moved: Tenant) -> list[tuple[int, int]]:
+        if (fixed, moved) not in self._clashes:
+            self._clashes[fixed, moved] = clashes(self.shapes[fixed], self.shapes[moved])
+        return self._clashes[fixed, moved]

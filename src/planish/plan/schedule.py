@@ -1,0 +1,92 @@
+"""Interleaves the rows of a chain of tasks."""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+
+import numpy as np
+from numpy.typing import NDArray
+
+from planish.plan.result import Beat, Stage
+from planish.plan.task import Access, Buffer, Reach, Task
+
+Integers = NDArray[np.int64]
+
+MAX_TICKS = 2**15
+"""Keeps the tick counter, and the row numbers that rings divide, small in generated code."""
+
+
+def whole_stage(task: Task) -> Stage:
+    return Stage((Beat(task, task.rows),))
+
+
+def call_spans(task: Task, step: int, reach: Reach) -> tuple[Integers, Integers]:
+    """The first and the end row of a buffer that each call touches."""
+    firsts = np.arange(0, task.rows, step)
+    lasts = np.minimum(firsts + step, task.rows) - 1
+    starts, ends = firsts * reach.stride + reach.offset, lasts * reach.stride + reach.offset + reach.extent
+    return np.clip(starts, 0, reach.rows), np.clip(ends, 0, reach.rows)
+
+
+def writing_calls(task: Task, step: int, reach: Reach) -> Integers:
+    """The call that completes each row of an output."""
+    _, ends = call_spans(task, step, reach)
+    if reach.stride == 0:
+        return np.full(reach.rows, len(ends) - 1)
+    return np.searchsorted(ends, np.arange(reach.rows), side="right")
+
+
+def streamed_stage(tasks: Sequence[Task]) -> Stage | None:
+    """Runs each task as early as its input allows, or None where the tasks do not form a chain."""
+    paces = _paces(tasks)
+    if paces is None:
+        return None
+    steps = [min(task.step, task.rows) for task in tasks]
+    periods = [paces[task] * step for task, step in zip(tasks, steps, strict=True)]
+    tick = Fraction(math.gcd(*(p.numerator for p in periods)), math.lcm(*(p.denominator for p in periods)))
+    ready: dict[Buffer, Integers] = {}
+    beats = []
+    for task, step, period in zip(tasks, steps, (int(p / tick) for p in periods), strict=True):
+        delays = []
+        for access in task.reads:
+            reach = access.reach
+            if reach.stride and access.buffer not in ready:
+                # An input of the stage counts as arriving at its first reader's pace, to align its readers.
+                ready[access.buffer] = np.arange(reach.rows) * period // (step * reach.stride)
+            if access.buffer in ready:
+                _, ends = call_spans(task, step, reach)
+                needed = ready[access.buffer][np.maximum(ends - 1, 0)]
+                delays.append(int((needed - np.arange(len(ends)) * period).max()))
+        delay = max(delays, default=0)
+        for access in task.writes:
+            ready[access.buffer] = delay + period * writing_calls(task, step, access.reach)
+        beats.append(Beat(task, step, period, delay))
+    start = min(beat.delay for beat in beats)
+    stage = Stage(tuple(Beat(b.task, b.step, b.period, b.delay - start) for b in beats))
+    return stage if stage.ticks < MAX_TICKS else None
+
+
+def _paces(tasks: Sequence[Task]) -> dict[Task, Fraction] | None:
+    """Each task's time for a row, so that all move down the image together.
+
+    None unless every task has rows, cuts shared buffers alike, and follows from a task before it.
+    """
+    cuts: dict[Buffer, tuple[int, int]] = {}
+    row_time: dict[Buffer, Fraction] = {}
+    paces: dict[Task, Fraction] = {}
+    for task in tasks:
+        accesses = (*task.reads, *task.writes)
+        if task.rows == 1 or any(cuts.setdefault(a.buffer, _cut(a)) != _cut(a) for a in accesses):
+            return None
+        linked = [row_time[a.buffer] * a.reach.stride for a in task.reads if a.buffer in row_time]
+        if paces and not any(linked):
+            return None
+        paces[task] = max(linked, default=Fraction(1))
+        for access in accesses:
+            if access.reach.stride:
+                row_time.setdefault(access.buffer, paces[task] / access.reach.stride)
+    return paces
+
+
+def _cut(access: Access) -> tuple[int, int]:
+    return access.reach.rows, access.reach.planes

@@ -1,0 +1,178 @@
+"""Cuts a network into stages that fit an arena, at the least cost in time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from planish.plan.footprint import Workspace, footprints
+from planish.plan.order import lifetimes, order_tasks, share_buffers
+from planish.plan.placement import Floor, Offsets
+from planish.plan.result import Placement, Plan
+from planish.plan.schedule import streamed_stage, whole_stage
+from planish.plan.task import Buffer, Problem
+
+LONGEST_CHAIN = 20
+PATHS_PER_CUT = 3
+"""How many partial plans go on from each point between two tasks, for each of the two ways to leave room."""
+
+
+@dataclass(frozen=True)
+class _Path:
+    """The stages up to some cut, the last one first."""
+
+    overhead: float
+    live: Offsets
+    floor: Floor | None = None
+    offsets: Offsets | None = None
+    previous: _Path | None = None
+
+
+class Search:
+    """Plans one problem for any arena size. What it learns about a stage serves every size."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self._tasks = order_tasks(problem)
+        self._homes = share_buffers(problem, self._tasks)
+        self._live: list[dict[Buffer, None]] = [{} for _ in range(len(self._tasks) + 1)]
+        for home, (born, dies) in lifetimes(problem, self._tasks, self._homes).items():
+            if home not in problem.states:
+                for cut in range(born + 1, max(dies, 0) + 1):
+                    self._live[cut][home] = None
+        self._live_bytes = [sum(problem.aligned(home.size) for home in live) for live in self._live]
+        self._floors: dict[tuple[int, int], Floor | None] = {}
+        self.state_bytes = sum(problem.aligned(state.size) for state in problem.states)
+        self.blocker = ""
+        """The task that the last failed search could not get past."""
+
+    @property
+    def least_bytes(self) -> int:
+        """No arena is smaller: the inputs are all there before a run, and the outputs after it."""
+        return self.state_bytes + max(self._live_bytes[0], self._live_bytes[-1])
+
+    @property
+    def ample_bytes(self) -> int:
+        """An arena that holds the whole tensors of any one task, if they lie well."""
+        floors = [self._floor(index, index + 1, streamed=False) for index in range(len(self._tasks))]
+        sizes = [sum(self.problem.aligned(s.size) for s in f.shapes.values()) for f in floors if f]
+        return max(self.least_bytes, self.state_bytes + max(sizes, default=0))
+
+    def fit(self, arena_bytes: int, max_overhead: float = math.inf) -> Plan | None:
+        """The cheapest plan that the search finds within both limits."""
+        room = (arena_bytes - self.state_bytes) // self.problem.alignment * self.problem.alignment
+        if room < self._live_bytes[0]:
+            self.blocker = self._tasks[0].name if self._tasks else ""
+            return None
+        arrivals: list[list[_Path]] = [[] for _ in self._live]
+        arrivals[0].append(_Path(0.0, self._place_inputs(room)))
+        for start, task in enumerate(self._tasks):
+            paths = self._best(arrivals[start])
+            if not paths:
+                continue
+            self.blocker = task.name
+            for end, floor in self._stages_from(start, room, streaming=max_overhead > 0):
+                for path in paths:
+                    overhead = path.overhead + floor.overhead
+                    if overhead > max_overhead:
+                        continue
+                    for offsets in floor.layouts(path.live, room, self.problem.alignment):
+                        live: Offsets = {home: offsets[home] for home in self._live[end]}
+                        arrivals[end].append(_Path(overhead, live, floor, offsets, path))
+        if not arrivals[-1]:
+            return None
+        return self._finish(min(arrivals[-1], key=lambda path: path.overhead), self.state_bytes + room)
+
+    def _place_inputs(self, room: int) -> Offsets:
+        offsets: dict[Buffer | Workspace, int] = {}
+        for home in self._live[0]:
+            room -= self.problem.aligned(home.size)
+            offsets[home] = room
+        return offsets
+
+    def _stages_from(self, start: int, room: int, *, streaming: bool) -> Iterator[tuple[int, Floor]]:
+        whole = self._floor(start, start + 1, streamed=False)
+        assert whole is not None
+        if whole.least_bytes <= room:
+            yield start + 1, whole
+        if not streaming:
+            return
+        for end in range(start + 1, min(start + LONGEST_CHAIN, len(self._tasks)) + 1):
+            # A chain gains nothing by crossing a point at which little is alive.
+            if end > start + 1 and self._live_bytes[end - 1] * 5 < room:
+                return
+            if self._live_bytes[end] > room or (end == start + 1 and whole.least_bytes * 2 < room):
+                continue
+            floor = self._floor(start, end, streamed=True)
+            if floor is None:
+                return
+            if floor.least_bytes <= room:
+                yield end, floor
+
+    def _floor(self, start: int, end: int, *, streamed: bool) -> Floor | None:
+        key = (start, end if streamed else start)
+        if key not in self._floors:
+            tasks = self._tasks[start:end]
+            stage = streamed_stage(tasks) if streamed else whole_stage(tasks[0])
+            # Streaming would let a task write the state while an earlier one still reads the old value.
+            updates_state = any(
+                self._homes.get(a.buffer) in self.problem.states for t in tasks for a in t.writes
+            )
+            if stage is None or (streamed and updates_state):
+                self._floors[key] = None
+            else:
+                before, after = self._live[start].keys(), self._live[end].keys()
+                shapes = footprints(stage, self._homes, before, after)
+                shapes = {tenant: s for tenant, s in shapes.items() if tenant not in self.problem.states}
+                self._floors[key] = Floor(stage, shapes, before, after)
+        return self._floors[key]
+
+    @staticmethod
+    def _best(paths: list[_Path]) -> list[_Path]:
+        """The paths that no cheaper one beats at keeping its buffers high, or at keeping them low."""
+        kept: dict[int, _Path] = {}
+        for sign in (1, -1):
+            front: list[tuple[int, _Path]] = []
+            scored = [(sign * sum(path.live.values()), path) for path in paths]
+            for score, path in sorted(scored, key=lambda pair: (pair[1].overhead, -pair[0])):
+                if not front or score > front[-1][0]:
+                    front.append((score, path))
+            kept.update({id(path): path for _, path in (*front[: PATHS_PER_CUT - 1], *front[-1:])})
+        return list(kept.values())
+
+    def _finish(self, last: _Path, arena_bytes: int) -> Plan:
+        problem, base = self.problem, self.state_bytes
+        homes: dict[Buffer, Placement] = {}
+        workspaces: dict[Workspace, int] = {}
+        offset = 0
+        for state in problem.states:
+            homes[state] = Placement(offset, state.size)
+            offset += problem.aligned(state.size)
+        stages, path = [], last
+        while path.floor and path.offsets is not None and path.previous:
+            stages.append(path.floor.stage)
+            for tenant, offset in path.offsets.items():
+                if isinstance(tenant, Workspace):
+                    workspaces[tenant] = base + offset
+                else:
+                    shape = path.floor.shapes[tenant]
+                    homes[tenant] = Placement(base + offset, shape.size, shape.ring)
+            path = path.previous
+        homes.update({home: Placement(base + path.live[home], home.size) for home in self._live[0]})
+        buffers = homes | {buffer: homes[home] for buffer, home in self._homes.items()}
+        return Plan(
+            problem,
+            tuple(reversed(stages)),
+            buffers,
+            scratch={space.task: offset for space, offset in workspaces.items() if not space.carried},
+            carry={space.task: offset for space, offset in workspaces.items() if space.carried},
+            state_copies=tuple(
+                (following, state)
+                for state, following in problem.states.items()
+                if self._homes.get(following, following) is not state
+            ),
+            arena_bytes=max(arena_bytes, problem.alignment),
+            state_bytes=base,
+            overhead=last.overhead,
+        )

@@ -1,0 +1,81 @@
+"""What the planner is told about a network: buffers, and tasks that read and write their rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """The bytes of one value, written by one task."""
+
+    name: str
+    size: int
+
+
+@dataclass(frozen=True)
+class Reach:
+    """How a task cuts a buffer into rows, and which of them it touches. The default is all of it.
+
+    Row `y` of the task touches `extent` rows from `stride * y + offset` on, where they exist. A buffer
+    with several planes, such as a channels-first image, has each row once in every plane.
+    """
+
+    rows: int = 1
+    stride: int = 0
+    offset: int = 0
+    extent: int = 1
+    planes: int = 1
+
+    def span(self, first: int, last: int) -> range:
+        """The buffer's rows that the task's rows `first` to `last - 1` touch."""
+        start = self.stride * first + self.offset
+        return range(max(start, 0), min(start + self.stride * (last - 1 - first) + self.extent, self.rows))
+
+
+@dataclass(frozen=True)
+class Access:
+    buffer: Buffer
+    reach: Reach = Reach()
+
+    @property
+    def row_bytes(self) -> int:
+        return self.buffer.size // (self.reach.rows * self.reach.planes)
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A layer that can be called on any ascending series of row ranges.
+
+    Within one call, what it writes does not overlap what it reads, except that its first output may be
+    exactly one of the `in_place` inputs. An output without rows is complete after the last call.
+    """
+
+    name: str
+    reads: tuple[Access, ...]
+    writes: tuple[Access, ...]
+    rows: int = 1
+    scratch: int = 0
+    """Bytes that it needs during a call."""
+    carry: int = 0
+    """Bytes that it needs from its first call to its last."""
+    in_place: tuple[Buffer, ...] = ()
+    step: int = 1
+    """The rows that one call should cover when the task is streamed."""
+    work: float = 0.0
+    """The estimated time of all its rows, in any unit."""
+    call_cost: float = 0.0
+    """The estimated time that each further call adds, in the unit of `work`."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Tasks in a valid order. `states` maps each state's buffer to the one that holds its next value."""
+
+    tasks: tuple[Task, ...]
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    states: Mapping[Buffer, Buffer] = field(default_factory=dict)
+    alignment: int = 4
+
+    def aligned(self, size: int) -> int:
+        return -(-size // self.alignment) * self.alignment
