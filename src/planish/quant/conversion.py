@@ -11,7 +11,7 @@ from planish.ir.graph import Graph, Node, Op, State
 from planish.ir.ops.dot import MatMul, Weighted
 from planish.ir.ops.elementwise import Binary, Combine
 from planish.ir.ops.movement import Pad
-from planish.ir.ops.reduce import ArgReduce, Fold, Reduce
+from planish.ir.ops.reduce import ArgReduce, Reduce
 from planish.ir.ops.softmax import PROBABILITY_GRIDS, Softmax
 from planish.ir.ops.unary import Dequantize, Quantize, Requantize, Table, table_points
 from planish.ir.tensor import INT8, INT16, DType, Grid, Tensor
@@ -26,7 +26,7 @@ from planish.quant.grids import (
     round_weights,
 )
 from planish.quant.options import QuantizeOptions
-from planish.quant.placement import carried_inputs, is_global_mean, place
+from planish.quant.placement import carried_inputs, place
 from planish.quant.sharing import share_ranges
 
 # Rescaling shifts left within an int32, so no result may lie more steps than this from zero.
@@ -153,9 +153,10 @@ class _Conversion:
                 return self.add_prelu(node, prelu)
             case ArgReduce():
                 return self.emit(node, node.op, self.integer(node.input), grid=None, dtype=node.output.dtype)
-        op = Reduce(Fold.MEAN, (1, 2)) if is_global_mean(node) else node.op
         inputs = [self.integer(tensor) for tensor in node.inputs]
-        return self.emit(node, op, *inputs, grid=self.grid(node.output, _reach(op, inputs, node.output)))
+        return self.emit(
+            node, node.op, *inputs, grid=self.grid(node.output, _reach(node.op, inputs, node.output))
+        )
 
     def add_carrier(self, node: Node) -> Tensor:
         """A layer that keeps its inputs' grid where they agree on one, or else brings them to its own."""

@@ -39,8 +39,8 @@ class Curve(Pointwise):
         values = self.apply(points)
         if not np.isfinite(values).all():
             return span
-        first = np.argmax(np.abs(values - values[0]) > tolerance)
-        from_end = np.argmax(np.abs(values[::-1] - values[-1]) > tolerance)
+        first = int(np.argmax(np.abs(values - values[0]) > tolerance))
+        from_end = int(np.argmax(np.abs(values[::-1] - values[-1]) > tolerance))
         return Range.of([points[max(first - 1, 0)], points[-max(from_end, 1)]])
 
 

@@ -1,17 +1,16 @@
 """From a float graph and calibration data to an integer graph."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from planish.data import Samples
 from planish.errors import PlanishError
 from planish.ir.graph import Graph
-from planish.ir.selection import select_layers
-from planish.quant.conversion import convert
-from planish.quant.options import QuantizeOptions, RangeMethod
+from planish.quant.notes import write_notes
+from planish.quant.options import QuantizeOptions
 from planish.quant.profiles import Profile
-from planish.quant.profiling import profile_graph, require_float
-from planish.quant.ranges import choose_ranges
+from planish.quant.profiling import require_float
+from planish.quant.search import Choice, choose_by_error, choose_by_rule
 
 
 @dataclass(frozen=True)
@@ -24,14 +23,26 @@ class Quantized:
 def quantize_graph(
     graph: Graph, samples: Samples | None, profile: Profile | None, options: QuantizeOptions
 ) -> Quantized:
+    return realize(calibrate(graph, samples, profile, options))
+
+
+def calibrate(
+    graph: Graph, samples: Samples | None, profile: Profile | None, options: QuantizeOptions
+) -> Choice:
+    """Every choice that does not depend on the widths of the weights."""
     require_float(graph)
-    kept = select_layers(graph, options.keep_float)
     if profile is not None:
         profile.require_model(graph)
-    elif samples is not None:
-        profile = profile_graph(graph, samples)
-    else:
-        raise PlanishError("Quantizing needs calibration data. Give --calib DATA or --profile FILE.")
-    method = RangeMethod.MINMAX if options.ranges == RangeMethod.AUTO else options.ranges
-    quantized = convert(graph, choose_ranges(graph, profile, method, options), options, kept)
-    return Quantized(quantized, {"warnings": []})
+        graph = replace(graph, preprocessing=graph.preprocessing or profile.preprocessing)
+    if samples is not None:
+        return choose_by_error(graph, samples, profile, options)
+    if profile is not None:
+        return choose_by_rule(graph, profile, options)
+    raise PlanishError("Quantizing needs calibration data. Give --calib DATA or --profile FILE.")
+
+
+def realize(choice: Choice) -> Quantized:
+    """Converts the graph, and fits its weights where there are samples and that measures better."""
+    recipe = choice.recipe
+    quantized = rounded = recipe.convert()
+    return Quantized(quantized, write_notes(choice, quantized, fitted=quantized is not rounded))

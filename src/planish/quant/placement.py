@@ -41,23 +41,9 @@ def carried_inputs(node: Node) -> Sequence[Tensor]:
             return movement.moved(node)
         case Select():
             return node.inputs[1:]
-        case Pool() if is_global_mean(node):
-            return ()
         case Pool() | Clip() | Reduce(fold=Fold.MAX | Fold.MIN) | Binary(function=Combine.MAX | Combine.MIN):
             return node.inputs
     return ()
-
-
-def is_global_mean(node: Node) -> bool:
-    """Whether a pool is a plain mean of the image, which a reduction can give on a finer grid."""
-    op = node.op
-    return (
-        isinstance(op, Pool)
-        and op.fold == Fold.MEAN
-        and op.clamp.is_open
-        and op.window.size == node.input.shape[1:3]
-        and op.window.padding == ((0, 0), (0, 0))
-    )
 
 
 def has_integer_form(node: Node, bits: int) -> bool:
@@ -69,7 +55,7 @@ def has_integer_form(node: Node, bits: int) -> bool:
     constants = [t.data for t in node.inputs if t.is_constant and t.dtype == FLOAT32]
     if node.output.dtype != FLOAT32 or not all(np.isfinite(value).all() for value in constants):
         return False
-    most_terms = 2 ** (31 - bits)
+    most_terms = 1 << (31 - bits)
     match node.op:
         case Weighted() | Movement() | Select() | Clip() | Curve():
             return True

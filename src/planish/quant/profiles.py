@@ -51,7 +51,7 @@ class Statistics:
 
 def widest(first: Array, second: Array) -> Array:
     """The extremes of two sets of extremes. Adding zero drops the sign of -0, which would show the order."""
-    return np.stack([np.minimum(first[0], second[0]), np.maximum(first[1], second[1])]) + np.float32(0)
+    return np.stack([np.minimum(first[0], second[0]) + 0, np.maximum(first[1], second[1]) + 0])
 
 
 @dataclass(frozen=True, repr=False)

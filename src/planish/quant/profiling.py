@@ -56,13 +56,13 @@ def cluster_executor(address: str) -> Iterator[Executor]:
             "A scheduler needs Dask. Install it with `pip install 'planish[cluster]'`."
         ) from None
     try:
-        client = Client(address, timeout=10, set_as_default=False)
+        client = Client(address, timeout=10, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as fault:
         raise PlanishError(
             f"No Dask scheduler answers at {address}: {fault}. Give an address such as tcp://HOST:8786."
         ) from None
     with client:
-        yield client.get_executor(pure=False)
+        yield client.get_executor(pure=False)  # type: ignore[no-untyped-call]
 
 
 def _observe_shards(graph: Graph, shards: Sequence[Samples], executor: Executor) -> Iterator[Profile]:

@@ -1,6 +1,6 @@
 """The ways to choose each activation's range from its statistics."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -16,17 +16,17 @@ from planish.quant.profiles import Profile, Statistics
 
 PERCENTILE = 99.999
 # The fractions of an extreme that a search tries, about 4 % apart.
-_FRACTIONS = np.geomspace(1, 1 / 32, 90)
+_FRACTIONS = np.geomspace(1, 1 / 32, 90).tolist()
 
 
-def choose_ranges(graph: Graph, profile: Profile, method: str, options: QuantizeOptions) -> dict[str, Range]:
-    """A range for each profiled tensor. Scores keep their extremes, whatever the method."""
-    scores = {tensor.name for tensor in score_tensors(graph)}
+def choose_ranges(
+    graph: Graph, profile: Profile, names: Iterable[str], method: str, options: QuantizeOptions
+) -> dict[str, Range]:
+    """A range for each named tensor. Scores keep their extremes, whatever the method."""
+    methods = {tensor.name: RangeMethod.MINMAX for tensor in score_tensors(graph)}
     return {
-        name: choose_range(
-            statistics, profile.samples, RangeMethod.MINMAX if name in scores else method, options
-        )
-        for name, statistics in profile.tensors.items()
+        name: choose_range(profile.tensors[name], profile.samples, methods.get(name, method), options)
+        for name in names
     }
 
 
@@ -67,7 +67,7 @@ def _search(extremes: Range, cost: Callable[[Range], float]) -> Range:
     """The cheapest range: both ends move together, then each alone. Ties go to the wider one."""
 
     def narrowed(candidate: Callable[[float], Range]) -> Range:
-        coarse = min(range(0, _FRACTIONS.size, 5), key=lambda index: cost(candidate(_FRACTIONS[index])))
+        coarse = min(range(0, len(_FRACTIONS), 5), key=lambda index: cost(candidate(_FRACTIONS[index])))
         return min(map(candidate, _FRACTIONS[max(coarse - 4, 0) : coarse + 5]), key=cost)
 
     best = narrowed(lambda fraction: extremes * fraction)

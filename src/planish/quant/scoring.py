@@ -1,0 +1,113 @@
+"""How near a quantized graph comes to the float one, on calibration samples that were held back."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from planish.data import Samples
+from planish.ir.graph import Graph
+from planish.ir.ops.movement import Movement
+from planish.ir.ops.reduce import ArgReduce
+from planish.ir.ops.softmax import Softmax
+from planish.ir.tensor import Array, Tensor
+from planish.quant.running import trace
+
+# A ratio past this says only that the error is float32's own.
+BEST_SNR = 140.0
+_HELD_BACK_SHARE = 5
+_LEAST_HELD_BACK, _MOST_HELD_BACK = 32, 128
+_MACS_PER_SCORE = 2e9
+_MOST_STEPS = 2000
+
+
+def hold_back(graph: Graph, samples: Samples) -> tuple[Samples, Samples]:
+    """The samples to calibrate on, and those to judge by. With too few to spare, they are the same.
+
+    A stream is never cut, since errors in the state build up along it.
+    """
+    if samples.stream:
+        lengths = [len(part.rows) for part in samples.parts]
+        held = np.flatnonzero(np.repeat(np.arange(len(lengths)) % _HELD_BACK_SHARE == 1, lengths))
+        if len(lengths) < _HELD_BACK_SHARE:
+            return samples, samples[:_MOST_STEPS]
+        held = held[:_MOST_STEPS]
+    else:
+        affordable = int(np.clip(_MACS_PER_SCORE / max(graph.macs, 1), _LEAST_HELD_BACK, _MOST_HELD_BACK))
+        count = min(affordable, len(samples) // _HELD_BACK_SHARE)
+        if count < _HELD_BACK_SHARE:
+            return samples, samples
+        # Spread evenly, because data is often sorted by class.
+        held = (2 * np.arange(count) + 1) * len(samples) // (2 * count)
+    return samples.select(np.setdiff1d(np.arange(len(samples)), held)), samples.select(held)
+
+
+def snr_db(pairs: Iterable[tuple[Sequence[Array], Sequence[Array]]]) -> Array:
+    """For each position in the pairs of expected and actual values, signal over error in decibels."""
+    energies: Array = np.zeros((2, 1))
+    for expected, actual in pairs:
+        signals = [np.square(value, dtype=np.float64).sum() for value in expected]
+        errors = [
+            np.square(np.subtract(a, b, dtype=np.float64)).sum()
+            for a, b in zip(expected, actual, strict=True)
+        ]
+        energies = energies + np.array([signals, errors])
+    with np.errstate(all="ignore"):
+        ratios = np.where(energies[1] == 0, BEST_SNR, 10 * np.log10(energies[0] / energies[1]))
+    return np.asarray(np.clip(np.nan_to_num(ratios, nan=-BEST_SNR), -BEST_SNR, BEST_SNR))
+
+
+class Judge:
+    """Scores the quantized forms of one float graph, by the error of each output.
+
+    A classifier is judged by its logits. The error of its probabilities, or of its argmax, comes from the
+    few samples that lie between two classes, and would rank candidates by chance.
+    """
+
+    def __init__(self, graph: Graph, samples: Samples) -> None:
+        self.samples = list(samples)
+        self.macs = graph.macs * len(samples)
+        self._rankers = {name: _ranking_layer(graph, tensor) for name, tensor in graph.outputs.items()}
+        self._expected = list(self._values(graph))
+
+    def score(self, quantized: Graph) -> Array:
+        """The signal-to-noise ratio of each output, in decibels."""
+        return snr_db(zip(self._expected, self._values(quantized), strict=True))
+
+    def _values(self, graph: Graph) -> Iterable[list[Array]]:
+        read = {node.name: node.input for node in graph.nodes if node.inputs}
+        watched = [read[ranker] if ranker else graph.outputs[name] for name, ranker in self._rankers.items()]
+        for _, values in trace(graph, watched, self.samples):
+            # Adding one number to all logits changes nothing.
+            yield [
+                value - value.mean() if ranker else value
+                for value, ranker in zip(values, self._rankers.values(), strict=True)
+            ]
+
+
+def _ranking_layer(graph: Graph, output: Tensor) -> str | None:
+    """The first of the argmax and one-row softmax layers that an output ends with."""
+    ranker = None
+    while node := graph.producers.get(output):
+        if isinstance(node.op, ArgReduce) or (
+            isinstance(node.op, Softmax) and node.input.size == node.input.shape[-1]
+        ):
+            ranker = node.name
+        elif not (isinstance(node.op, Movement) and node.input.size == node.output.size):
+            break
+        output = node.input
+    return ranker
+
+
+def tensor_snr(
+    reference: Graph, quantized: Graph, pairs: Sequence[tuple[Tensor, Tensor]], samples: Samples, most: int
+) -> list[float]:
+    """The signal-to-noise ratio of each pair of a float tensor and its quantized form."""
+    if not pairs:
+        return []
+    chosen = list(itertools.islice(samples, most))
+    expected, actual = (
+        (values for _, values in trace(graph, tensors, chosen))
+        for graph, tensors in zip((reference, quantized), zip(*pairs, strict=True), strict=True)
+    )
+    return [round(ratio, 1) for ratio in snr_db(zip(expected, actual, strict=True)).tolist()]

@@ -1,0 +1,78 @@
+"""Finding, by measurement, the layers that integers would ruin."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from planish.ir.graph import Graph, Node
+from planish.ir.ops.movement import Movement
+from planish.ir.tensor import Array
+from planish.quant.placement import is_heavy
+from planish.quant.recipe import Recipe
+from planish.quant.scoring import Judge
+
+# By activation width: an output this good, in decibels, gives no reason to keep anything float.
+_AMPLE_SNR = {8: 40.0, 16: 60.0}
+# Float layers must at least halve an output's error, and may give some of that back to be fewer.
+_LEAST_GAIN, _SLACK = 3.0, 1.0
+# Below this an output is of no use, and even a convolution may stay float to bring it to the second figure.
+RUINED_SNR, _RESCUED_SNR = 10.0, 20.0
+# Bounds on the search, which keep it repeatable where a time limit would not.
+_MOST_MACS, _MOST_NODE_RUNS, _FEWEST_TRIALS, _MOST_TRIALS = 3e11, 3e7, 16, 96
+
+
+def sensitive_light_layers(recipe: Recipe, judge: Judge) -> frozenset[str]:
+    """Few layers, none of them a convolution or a product, that give what all such layers in float give."""
+    graph = recipe.reference
+    candidates = [node.name for node in graph.nodes if not is_heavy(node) and _may_gain(graph, node)]
+    ample = _AMPLE_SNR[recipe.options.activation_bits]
+    return _needed_in_float(recipe, judge, candidates, lambda scores: scores < ample - _LEAST_GAIN, ample)
+
+
+def ruinous_layers(recipe: Recipe, judge: Judge) -> frozenset[str]:
+    """Few layers of any kind that, in float, bring back an output that is ruined otherwise."""
+    candidates = [node.name for node in recipe.reference.nodes]
+    return _needed_in_float(recipe, judge, candidates, lambda scores: scores < RUINED_SNR, _RESCUED_SNR)
+
+
+def _may_gain(graph: Graph, node: Node) -> bool:
+    """A lone layer between two heavy ones reads and writes the same grids, float or not."""
+    writers = [graph.producers.get(tensor) for tensor in node.inputs if not tensor.is_constant]
+    neighbours = [*writers, *graph.consumers[node.output]]
+    at_edge = node.output in graph.results and not isinstance(node.op, Movement)
+    return at_edge or not all(other and is_heavy(other) for other in neighbours)
+
+
+def _needed_in_float(
+    recipe: Recipe, judge: Judge, candidates: Sequence[str], is_poor: Callable[[Array], Array], goal: float
+) -> frozenset[str]:
+    """Starts with every candidate float, and turns back ever smaller runs of them while the outputs hold."""
+    kept = frozenset(candidates) - recipe.kept
+    if not kept:
+        return kept
+    before = judge.score(recipe.convert())
+    if not is_poor(before).any():
+        return frozenset()
+    best = judge.score(recipe.convert(kept))
+    gains = is_poor(before) & (best >= before + _LEAST_GAIN)
+    if not gains.any():
+        return frozenset()
+    floor = np.minimum(np.where(gains, best, np.minimum(before, best)) - _SLACK, goal)
+    affordable = min(
+        _MOST_MACS / max(judge.macs, 1), _MOST_NODE_RUNS / len(judge.samples) / len(recipe.reference.nodes)
+    )
+    runs = deque(_halves([name for name in candidates if name in kept]))
+    for _ in range(int(np.clip(affordable, _FEWEST_TRIALS, _MOST_TRIALS))):
+        if not runs:
+            break
+        run = runs.popleft()
+        if np.all(judge.score(recipe.convert(kept.difference(run))) >= floor):
+            kept = kept.difference(run)
+        else:
+            runs.extend(_halves(run))
+    return kept
+
+
+def _halves(run: Sequence[str]) -> list[Sequence[str]]:
+    return [run[: len(run) // 2], run[len(run) // 2 :]] if len(run) > 1 else []
