@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from planish.formats.onnx.session import Session
 from planish.ir.arithmetic import Clamp
 from planish.ir.builder import Builder
-from planish.ir.interpreter import run
+from planish.ir.interpreter import initial_value, run
 from planish.ir.ops.dot import Conv, Dense
 from planish.ir.ops.elementwise import Binary, Combine
 from planish.ir.ops.movement import Border, Concat, Gather, Pad, Slice
@@ -162,3 +163,38 @@ def _random_layer(network, x, earlier):
         case 15:
             return network.add(Softmax(), x, name="softmax")
     return network.function(x)
+
+
+def assert_same_graph(graph, other):
+    """The two are equal in every name, type, attribute, number and connection."""
+
+    def flattened(graph):
+        numbers = {}
+
+        def tensor(t):
+            value = None if t.value is None else (t.value.shape, t.value.dtype, t.value.tobytes())
+            return numbers.setdefault(t, len(numbers)), t.name, t.shape, t.dtype, t.grid, value
+
+        return [
+            *((name, tensor(t)) for name, t in (*graph.inputs.items(), *graph.outputs.items())),
+            *((n.name, n.op, *map(tensor, n.inputs + n.outputs)) for n in graph.nodes),
+            *((tensor(s.current), tensor(s.next), repr(s.initial)) for s in graph.states),
+            graph.preprocessing,
+        ]
+
+    assert flattened(graph) == flattened(other)
+
+
+def assert_runs_alike_in_onnx_runtime(graph, model, **options):
+    """Quantized outputs may differ by one step, since ONNX Runtime rounds once and in float."""
+    inputs = random_inputs(graph)
+    session = Session(model, **options)
+    states = zip(session.inputs[len(inputs) :], map(initial_value, graph.states), strict=True)
+    actual = session.run(inputs | dict(states))
+    for name, expected in run(graph, inputs).items():
+        rounds = graph.outputs[name].grid and not isinstance(graph.producers[graph.outputs[name]].op, Table)
+        tolerances = (
+            {"atol": 2e-5, "rtol": 1e-4} if expected.dtype == FLOAT32 else {"atol": int(bool(rounds))}
+        )
+        assert (actual[name].dtype, actual[name].shape) == (expected.dtype, expected.shape), name
+        np.testing.assert_allclose(actual[name].astype(float), expected, err_msg=name, **tolerances)

@@ -1,0 +1,110 @@
+"""From a graph to standard ONNX. Quantized layers stand between DequantizeLinear and QuantizeLinear."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import onnx
+from onnx import helper
+
+from planish.formats.onnx import stored
+from planish.formats.onnx.functions import type_of
+from planish.formats.onnx.writer import elementwise, foreign, layers, movement
+from planish.formats.onnx.writer.values import Values
+from planish.ir.builder import Names
+from planish.ir.graph import Graph, Op
+from planish.ir.ops.dot import Conv, Dense, MatMul
+from planish.ir.ops.elementwise import Binary, Select
+from planish.ir.ops.foreign import Foreign
+from planish.ir.ops.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
+from planish.ir.ops.reduce import ArgReduce, Pool, Reduce
+from planish.ir.ops.softmax import Softmax
+from planish.ir.ops.unary import Cast, Clip, Dequantize, Quantize, Requantize, Table, Unary
+from planish.ir.placeholders import placeholders
+from planish.ir.tensor import Tensor
+
+IR_VERSION = 10
+
+WRITERS: Mapping[type[Op], Callable[..., None]] = {
+    Conv: layers.write_conv,
+    Dense: layers.write_dense,
+    MatMul: layers.write_matmul,
+    Pool: layers.write_pool,
+    Reduce: layers.write_reduce,
+    ArgReduce: layers.write_arg_reduce,
+    Softmax: layers.write_softmax,
+    Binary: elementwise.write_binary,
+    Select: elementwise.write_select,
+    Unary: elementwise.write_unary,
+    Clip: elementwise.write_clip,
+    Requantize: elementwise.write_clip,
+    Quantize: elementwise.write_conversion,
+    Dequantize: elementwise.write_conversion,
+    Cast: elementwise.write_cast,
+    Table: elementwise.write_table,
+    Reshape: movement.write_reshape,
+    Transpose: movement.write_transpose,
+    Slice: movement.write_slice,
+    Broadcast: movement.write_broadcast,
+    Concat: movement.write_concat,
+    Pad: movement.write_pad,
+    Gather: movement.write_gather,
+    Foreign: foreign.write_foreign,
+}
+
+
+def write_onnx(graph: Graph, notes: Mapping[str, Any] | None = None) -> onnx.ModelProto:
+    """A model that any ONNX runtime runs, and from whose metadata `read_stored` gets this very graph.
+
+    Each state becomes an input and an output, which follow the graph's own.
+    """
+    inputs, outputs = _ports(graph)
+    values = Values([*inputs, *outputs])
+    for name, tensor in inputs.items():
+        values.hold(tensor, name)
+    for node in graph.nodes:
+        values.layer = node.name
+        WRITERS[type(node.op)](values, node, node.op)
+    _name_outputs(values, outputs)
+    unknown = placeholders(graph)
+    body = helper.make_graph(
+        values.nodes, "planish", _declared(inputs, unknown), _declared(outputs, unknown), values.initializers
+    )
+    opsets = [helper.make_opsetid(*entry) for entry in values.opsets.items()]
+    version = max(IR_VERSION, helper.find_min_ir_version_for(opsets, ignore_unknown=True))
+    model = helper.make_model(
+        body, opset_imports=opsets, functions=values.functions, ir_version=version, producer_name="planish"
+    )
+    stored.describe(model, graph, values.placements, values.scale_initializers, notes or {})
+    return model
+
+
+def _ports(graph: Graph) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    names = Names()
+    for name in {**graph.inputs, **graph.outputs}:
+        names.claim(name)
+    inputs = {names.claim(state.current.name): state.current for state in graph.states}
+    outputs = {names.claim(state.next.name): state.next for state in graph.states}
+    return {**graph.inputs, **inputs}, {**graph.outputs, **outputs}
+
+
+def _name_outputs(values: Values, outputs: Mapping[str, Tensor]) -> None:
+    """Renames the value behind each output, or copies it where it has to keep another name."""
+    computed = {name for node in values.nodes for name in node.output}
+    renamed: dict[str, str] = {}
+    for name, tensor in outputs.items():
+        values.layer, count = name, len(values.nodes)
+        value = values.stored(tensor)
+        if value not in renamed and (value in computed or (len(values.nodes) > count)):
+            renamed[value] = name
+        elif value != name:
+            renamed[values.add("Identity", value)] = name
+    for node in values.nodes:
+        for side in (node.input, node.output):
+            side[:] = [renamed.get(value, value) for value in side]
+
+
+def _declared(ports: Mapping[str, Tensor], unknown: frozenset[Tensor]) -> list[onnx.ValueInfoProto]:
+    return [
+        onnx.ValueInfoProto(name=name, type=None if tensor in unknown else type_of(tensor))
+        for name, tensor in ports.items()
+    ]

@@ -1,0 +1,171 @@
+"""The ONNX graph being written, and the ONNX values that stand for each tensor."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike
+from onnx import helper, numpy_helper
+
+from planish.formats.onnx.description import TO_FIRST, TO_LAST, Placement
+from planish.ir.builder import Names
+from planish.ir.graph import Node
+from planish.ir.tensor import FLOAT32, INT32, INT64, Array, DType, Tensor
+
+OPSET = 21
+_INT4 = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.INT4)
+
+
+def computing_dtype(tensor: Tensor) -> DType:
+    """The type that ONNX operators see. Runtimes have few kernels for narrow integers and booleans."""
+    if tensor.grid or tensor.dtype == FLOAT32:
+        return FLOAT32
+    return INT64 if tensor.dtype == INT64 else INT32
+
+
+class Values:
+    """Collects ONNX nodes. Each tensor has a stored form, and a real one that operators compute on.
+
+    ONNX convolves channels-first, so an image may be held in that order (`first`). It is only
+    transposed for a reader that needs the other order.
+    """
+
+    def __init__(self, reserved: Iterable[str]) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.initializers: list[onnx.TensorProto] = []
+        self.functions: list[onnx.FunctionProto] = []
+        self.opsets = {"": OPSET}
+        self.placements: dict[Tensor, Placement] = {}
+        self.scale_initializers: dict[tuple[float, ...], str] = {}
+        self.layer = ""
+        """The name of the layer being written."""
+        self._value_names, self._node_names = Names(), Names()
+        self._held: dict[Tensor, dict[bool, str]] = {}
+        self._arrays: dict[tuple[Any, ...], str] = {}
+        for name in ("", *reserved):
+            self._value_names.claim(name)
+
+    def fresh(self, name: str) -> str:
+        return self._value_names.claim(name)
+
+    def add(self, operator: str, *inputs: str, main: bool = False, **attributes: Any) -> str:
+        """Adds a node and returns its output. The `main` node of a layer has the layer's name."""
+        name = self._node_names.claim(self.layer if main else f"{self.layer}/{operator}")
+        self.nodes.append(helper.make_node(operator, inputs, [self.fresh(name)], name, **attributes))
+        return str(self.nodes[-1].output[0])
+
+    def array(self, values: ArrayLike, dtype: DType = INT64, name: str = "constant") -> str:
+        """An initializer for an operator's parameter. Equal ones are written once."""
+        array = np.asarray(values).astype(dtype)
+        key = array.shape, array.dtype, array.tobytes()
+        if key not in self._arrays:
+            self._arrays[key] = self._initializer(array, f"{self.layer}/{name}")
+        return self._arrays[key]
+
+    def cast(self, value: str, source: DType, target: DType) -> str:
+        if source == target:
+            return value
+        return self.add("Cast", value, to=helper.np_dtype_to_tensor_dtype(target))
+
+    def is_first(self, tensor: Tensor) -> bool:
+        """Whether the tensor was computed channels-first."""
+        return not tensor.is_constant and next(iter(self._held[tensor]))
+
+    def runs_first(self, node: Node, operands: Sequence[Tensor]) -> bool:
+        """Whether a node that works in either order should stay in that of a convolution before it."""
+        images = all(tensor.is_constant or tensor.rank == 4 for tensor in (*operands, node.output))
+        return images and any(map(self.is_first, operands))
+
+    def hold(self, tensor: Tensor, stored: str, first: bool = False) -> None:
+        self._held.setdefault(tensor, {})[first] = stored
+
+    def define(self, tensor: Tensor, real: str, first: bool = False) -> None:
+        """Gives a tensor the value that an operator computed."""
+        if tensor.grid is None:
+            stored = self.cast(real, computing_dtype(tensor), tensor.dtype)
+        elif tensor.dtype.itemsize <= 2:
+            stored = self.add("QuantizeLinear", real, *self._grid(tensor))
+        else:
+            steps = self.add("Round", self.add("Div", real, self.array(tensor.scale, FLOAT32)))
+            stored = self.add("Add", self.cast(steps, FLOAT32, tensor.dtype), self._zero_point(tensor))
+        self.hold(tensor, stored, first)
+
+    def stored(self, tensor: Tensor, first: bool = False) -> str:
+        held = self._held.setdefault(tensor, {})
+        if first not in held:
+            if tensor.is_constant:
+                held[first] = self._constant(tensor, first)
+            else:
+                order = TO_FIRST if first else TO_LAST
+                self.move(tensor, tensor, "Transpose", source_first=not first, first=first, perm=order)
+        return held[first]
+
+    def real(self, tensor: Tensor, first: bool = False) -> str:
+        stored = self.stored(tensor, first)
+        if tensor.grid is None:
+            return self.cast(stored, tensor.dtype, computing_dtype(tensor))
+        if tensor.dtype.itemsize <= 2 or (tensor.dtype == INT32 and tensor.zero_point == 0):
+            axis = {"axis": 0} if len(tensor.grid.scales) > 1 else {}
+            return self.add("DequantizeLinear", stored, *self._grid(tensor), main=False, **axis)
+        if tensor.zero_point:
+            stored = self.add("Sub", stored, self._zero_point(tensor))
+        scales = self.array(tensor.grid.broadcast_scales(tensor.rank), FLOAT32, "scale")
+        return self.add("Mul", self.cast(stored, tensor.dtype, FLOAT32), scales)
+
+    def move(
+        self,
+        source: Tensor,
+        output: Tensor,
+        operator: str,
+        *parameters: str,
+        source_first: bool = False,
+        first: bool = False,
+        **attributes: Any,
+    ) -> None:
+        """Adds an operator that only moves elements, and that runtimes have for every type."""
+        if source.grid and source.dtype.itemsize <= 2:  # Other tools expect the pair around every operator.
+            moved = self.add(operator, self.real(source, source_first), *parameters, **attributes)
+            self.define(output, moved, first)
+        else:
+            self.hold(
+                output,
+                self.add(operator, self.stored(source, source_first), *parameters, **attributes),
+                first,
+            )
+
+    def _constant(self, tensor: Tensor, first: bool) -> str:
+        values = tensor.data
+        if first and tensor.rank:
+            values = values.reshape((1,) * (4 - tensor.rank) + tensor.shape).transpose(TO_FIRST)
+        name = self._initializer(values.astype(_file_dtype(tensor), copy=False), tensor.name)
+        self.placements.setdefault(tensor, Placement(name, first and tensor.rank > 0))
+        return name
+
+    def _initializer(self, values: Array, name: str) -> str:
+        self.initializers.append(numpy_helper.from_array(values, self.fresh(name)))
+        return str(self.initializers[-1].name)
+
+    def _grid(self, tensor: Tensor) -> tuple[str, str]:
+        assert tensor.grid is not None
+        scales = tensor.grid.broadcast_scales(1)
+        name = self.scale_initializers[tensor.grid.scales] = self.array(scales, FLOAT32, "scale")
+        return name, self.array(np.full(scales.shape, tensor.zero_point), _file_dtype(tensor), "zero_point")
+
+    def _zero_point(self, tensor: Tensor) -> str:
+        return self.array(tensor.zero_point, tensor.dtype, "zero_point")
+
+
+def _file_dtype(tensor: Tensor) -> DType:
+    """Every narrow width is written as INT4, since ONNX Runtime cannot optimize a model with INT2."""
+    return _INT4 if tensor.is_constant and tensor.bits <= 4 and tensor.dtype.kind == "i" else tensor.dtype
+
+
+def ordered(entries: Sequence[Any], first: bool) -> list[Any]:
+    """A value for each axis, in the order of the ONNX value."""
+    return [entries[axis] for axis in TO_FIRST] if first else list(entries)
+
+
+def placed(axis: int, first: bool) -> int:
+    """The position of an axis in the ONNX value."""
+    return TO_LAST[axis] if first else axis

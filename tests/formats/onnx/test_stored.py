@@ -1,0 +1,122 @@
+import json
+import random
+from pathlib import Path
+
+import onnx
+import pytest
+
+from planish.errors import PlanishError
+from planish.formats.onnx import stored
+from planish.formats.onnx.description import OPERATORS
+from planish.formats.onnx.stored import read_stored, stored_notes, stored_preprocessing
+from planish.formats.onnx.writer import write_onnx
+from planish.ir.graph import Op, Preprocessing
+from planish.ir.interpreter import run
+from planish.ir.ops.foreign import Foreign
+from planish.passes import simplify
+from tests.support.every_operator import every_operator
+from tests.support.graphs import (
+    assert_runs_alike_in_onnx_runtime,
+    assert_same_graph,
+    random_graph,
+    random_inputs,
+)
+
+VERSION_1 = Path(__file__).with_name("every_operator.v1.onnx")
+
+
+def metadata(model, key):
+    return next(entry for entry in model.metadata_props if entry.key == f"planish.{key}")
+
+
+def with_description(model, text):
+    metadata(model, "graph").value = text
+    metadata(model, "fingerprint").value = stored.fingerprint(model, text)
+    return model
+
+
+def test_reading_back_gives_the_very_same_graph():
+    graph = every_operator()
+    model = onnx.ModelProto.FromString(write_onnx(graph, {"ranges": "mse"}).SerializeToString())
+    assert_same_graph(graph, read_stored(model))
+    assert stored_notes(model) == {"ranges": "mse"}
+
+
+def test_a_version_1_file_with_every_operator_still_means_what_its_onnx_nodes_do():
+    model = onnx.load(VERSION_1)
+    graph = read_stored(model)
+    assert {type(node.op) for node in graph.nodes} == {op for op, _ in OPERATORS.values()}
+    assert graph.preprocessing == Preprocessing((1, 2), (0.5,), bgr=True)
+    assert stored_notes(model) == {"summary": ["Every operator."]}
+    assert_runs_alike_in_onnx_runtime(graph, model)
+
+
+def test_every_operator_of_the_ir_has_a_stored_name():
+    def leaves(kind):
+        children = [child for child in kind.__subclasses__() if child.__module__.startswith("planish.ir")]
+        return set().union(*map(leaves, children)) if children else {kind}
+
+    assert leaves(Op) - {Foreign} == {op for op, _ in OPERATORS.values()}
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda graph: setattr(graph.initializer[0], "raw_data", graph.initializer[0].raw_data[::-1] + b"0"),
+        lambda graph: setattr(graph.node[-1], "op_type", "Neg"),
+        lambda graph: next(a for node in graph.node for a in node.attribute if a.ints).ints.append(1),
+        lambda graph: graph.output.pop(),
+        lambda graph: setattr(graph.input[0].type.tensor_type.shape.dim[0], "dim_param", "batch"),
+    ],
+)
+def test_an_edited_model_is_left_to_the_general_importer(edit):
+    model = onnx.load(VERSION_1)
+    edit(model.graph)
+    assert read_stored(model) is None
+    assert stored_notes(model) == {}
+    assert stored_preprocessing(model).bgr
+
+
+def test_inferred_shapes_and_external_data_are_no_edit(tmp_path):
+    model = onnx.shape_inference.infer_shapes(onnx.load(VERSION_1))
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, size_threshold=64)
+    assert read_stored(onnx.load(tmp_path / "model.onnx")) is not None
+
+
+def test_a_later_format_is_refused():
+    model = onnx.load(VERSION_1)
+    metadata(model, "format").value = "2"
+    with pytest.raises(PlanishError, match="Upgrade Planish"):
+        read_stored(model)
+
+
+@pytest.mark.parametrize("text", ["", "[]", "[" * 100_000, '{"nodes": 1}'], ids=len)
+def test_a_description_of_another_form_is_refused(text):
+    with pytest.raises(PlanishError, match=r"planish\.graph is damaged"):
+        read_stored(with_description(onnx.load(VERSION_1), text))
+
+
+def test_a_mutated_description_is_refused_or_gives_a_graph_that_runs():
+    def places(value):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            if isinstance(value[key], dict | list):
+                yield from places(value[key])
+
+    chooser, refused = random.Random(0), 0
+    for seed in range(20):
+        model = write_onnx(simplify(random_graph(seed, quantized=seed % 2)))
+        text = metadata(model, "graph").value
+        for _ in range(25):
+            description = json.loads(text)
+            holder, key = chooser.choice(list(places(description)))
+            holder[key] = chooser.choice(
+                [-1, 0, 1, 2, 2**40, 0.5, "nan", "int8", "max", None, True, [], [1], {}]
+            )
+            try:
+                graph = read_stored(with_description(model, json.dumps(description)))
+            except PlanishError:
+                refused += 1
+            else:
+                assert run(graph, random_inputs(graph)).keys() == graph.outputs.keys()
+    assert 300 < refused < 500

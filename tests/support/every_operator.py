@@ -1,0 +1,124 @@
+"""One small graph with every operator, in float and quantized. Each output is one layer from the inputs.
+
+`python -m tests.support.every_operator FILE` saves it.
+"""
+
+import sys
+from dataclasses import replace
+
+import numpy as np
+import onnx
+
+from planish.formats.onnx.writer import write_onnx
+from planish.ir.arithmetic import Clamp
+from planish.ir.graph import Preprocessing, State
+from planish.ir.ops.dot import Conv, Dense, MatMul
+from planish.ir.ops.elementwise import COMPARISONS, QUANTIZED_COMBINES, Binary, Combine, Select
+from planish.ir.ops.movement import Border, Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
+from planish.ir.ops.reduce import ArgReduce, Fold, Pool, Reduce
+from planish.ir.ops.softmax import Softmax
+from planish.ir.ops.unary import (
+    INTEGER_FUNCTIONS,
+    Cast,
+    Clip,
+    Dequantize,
+    Function,
+    Quantize,
+    Requantize,
+    Table,
+    Unary,
+)
+from planish.ir.ops.window import Window
+from planish.ir.tensor import BOOL, INT8, INT16, INT32, INT64, UINT8, Grid, Tensor
+from planish.ir.verifier import verify
+from tests.support.graphs import Network
+
+SHAPE = (1, 4, 3, 2)
+BITWISE = {Combine.AND, Combine.OR, Combine.XOR, Combine.SHIFT_LEFT, Combine.SHIFT_RIGHT}
+BY_CHANNEL = Clamp(0, (0.5, 1.5))
+WIDE = Grid.of(1e-4)
+
+
+def every_operator():
+    real, small = Network(SHAPE), Network(SHAPE, quantized=True)
+    small.nodes, small.x = real.nodes, replace(small.x, name="small")
+    wide, whole = Tensor("wide", SHAPE, INT16, WIDE), Tensor("whole", SHAPE, INT8)
+    memory = replace(small.x, name="memory")
+    state = State(memory, small.clip(memory), np.arange(-12, 12, dtype=INT8).reshape(SHAPE))
+    _layers(real)
+    _layers(small)
+    _float_only(real)
+    _integer_only(real, whole)
+    _quantized_only(small, wide, real.x)
+    inputs = {tensor.name: tensor for tensor in (real.x, small.x, wide, whole)}
+    outputs = {f"{index}:{node.kind}": node.output for index, node in enumerate(real.nodes)}
+    return verify(real.finish(inputs, outputs, [state], Preprocessing((1.0, 2.0), (0.5,), bgr=True)))
+
+
+def _layers(net):
+    x, padded = net.x, Window((2, 2), (1, 2), (2, 1), ((1, 2), (0, 1)))
+    net.weighted(Conv(padded, 2, clamp=BY_CHANNEL), x, (2, 2, 2, 1), "depthwise")
+    net.weighted(Dense(clamp=Clamp(-1, 1)), x, (3, 2), "dense")
+    net.add(MatMul(), x, net.constant((2, 3)), name="matmul", grid=net.new_grid())
+    even = Window((3, 3), padding=((1, 1), (1, 1)))
+    for op in (
+        Pool(Fold.MAX, padded, BY_CHANNEL),
+        Pool(Fold.MEAN, even),
+        Pool(Fold.MEAN, even, counted=even.padding),
+        Pool(Fold.MEAN, even, counted=((1, 0), (0, 0))),
+        *(Reduce(fold, (1, 2)) for fold in Fold if fold != Fold.PRODUCT or not net.quantized),
+        ArgReduce(Fold.MAX, 1, last=True),
+        Softmax(beta=0.5),
+        Clip(Clamp(-0.5, 1)),
+        Reshape((8, 3)),
+        Transpose((2, 0, 3, 1)),
+        Slice((0, 3, 1, 0), (1, -2, 1, 1), (1, 2, 2, 2)),
+        Broadcast((2, *SHAPE[1:])),
+        *(Pad(((0, 0), (1, 0), (0, 1), (0, 0)), border, 0.5) for border in Border),
+        Pad(((0, 0), (0, 0), (0, 0), (3, 0)), Border.REFLECT),
+    ):
+        net.add(op, x, name="layer")
+    net.add(Concat(3), x, x, name="concat")
+    net.add(Gather(2), x, Tensor.constant("indices", [[-1, 7], [0, -9]], INT32), name="gather")
+    other = net.constant((3, 1), x.grid)
+    for function in sorted(QUANTIZED_COMBINES if net.quantized else set(Combine) - BITWISE - COMPARISONS):
+        net.add(Binary(function), x, other, name="binary")
+    conditions = [net.add(Binary(function), x, other, name="compare") for function in sorted(COMPARISONS)]
+    net.add(Select(), conditions[1], x, other, name="select")
+
+
+def _float_only(net):
+    for function in sorted(set(Function) - {Function.NOT}):
+        net.add(Unary(function, 0.25, 0.375), net.x, name="unary")
+    net.add(Softmax(log=True), net.x, name="log_softmax")
+    net.add(Cast(), net.x, name="cast", dtype=INT64)
+
+
+def _integer_only(net, x):
+    other = Tensor.constant("other", [3, 1], INT8)
+    for function in sorted(BITWISE | {Combine.MUL, Combine.DIV, Combine.MOD, Combine.FMOD}):
+        net.add(Binary(function), x, other, name="integer")
+    for function in sorted(INTEGER_FUNCTIONS):
+        net.add(Unary(function), x, name="integer")
+    flags = net.add(Unary(Function.NOT), net.add(Cast(), x, name="flags", dtype=BOOL), name="not")
+    net.add(Binary(Combine.XOR), flags, Tensor.constant("flags", [True, False]), name="xor")
+    net.add(Reduce(Fold.MAX, (1,)), flags, name="any")
+
+
+def _quantized_only(net, wide, real):
+    net.function(net.x)
+    curve = 30000 * np.sin(np.arange(513) / 40)
+    net.add(Table("sine"), wide, Tensor.constant("table", curve, INT16, WIDE), name="wide_table")
+    net.add(Quantize(ties_away=True), real, name="quantize", dtype=UINT8, grid=Grid.of(0.02, 100))
+    net.add(Dequantize(), wide, name="dequantize")
+    net.add(Requantize(BY_CHANNEL), wide, name="narrow", dtype=INT8, grid=net.new_grid())
+    net.add(Requantize(), net.x, name="widen", dtype=INT32, grid=Grid.of(1e-3, 7))
+    for source, bias_dtype, bits in ((net.x, INT32, 3), (wide, INT64, 2), (wide, INT32, None)):
+        levels = np.reshape([-2, 1, 0, -1, 1, 1], (3, 1, 1, 2))
+        weights = Tensor.constant("weights", levels, INT8, Grid.of([0.1, 0.2, 0.3], bits=bits))
+        bias = Tensor.constant("bias", [-50, 0, 70], bias_dtype, Grid.of(1.0))
+        net.add(Conv(), source, weights, bias, name="conv")
+
+
+if __name__ == "__main__":
+    onnx.save(write_onnx(every_operator(), {"summary": ["Every operator."]}), sys.argv[1])
