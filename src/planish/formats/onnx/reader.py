@@ -11,6 +11,7 @@ from planish.errors import UnsupportedError
 from planish.formats import edges, limits
 from planish.formats.onnx import functions
 from planish.formats.onnx.emitter import Draft, Refusal, support
+from planish.formats.onnx.integers import to_integers
 from planish.formats.onnx.loading import decode, file_dtype
 from planish.formats.onnx.opaque import Wrapper
 from planish.formats.onnx.operators import LOWERINGS
@@ -48,7 +49,7 @@ def read_onnx(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]], outpu
         if value.name in results and results[value.name] not in reader.wrapper.placeholders:
             _check_output(value, results[value.name])
     names = {tensor: name for name, tensor in (*scope.values.items(), *results.items(), *inputs.items())}
-    return _named(reader.draft.nodes, inputs, results, names)
+    return to_integers(_named(reader.draft.nodes, inputs, results, names), reader.draft.steps)
 
 
 def _inputs(declared: Mapping[str, onnx.TypeProto], given: Mapping[str, Sequence[int]]) -> dict[str, Tensor]:

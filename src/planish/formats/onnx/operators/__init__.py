@@ -7,10 +7,14 @@ from planish.formats.onnx.operators import (
     arithmetic,
     constants,
     convolution,
+    indexing,
     matrices,
     normalization,
     pooling,
+    quantized,
+    recurrent,
     reductions,
+    resize,
     shapes,
 )
 from planish.formats.onnx.site import Lowering
@@ -18,12 +22,16 @@ from planish.formats.onnx.site import Lowering
 FAMILIES: Mapping[str, Mapping[str, Lowering]] = {
     "Convolutions": convolution.LOWERINGS,
     "Matrix products": matrices.LOWERINGS,
+    "Recurrent layers": recurrent.LOWERINGS,
+    "Resizing": resize.LOWERINGS,
     "Pools": pooling.LOWERINGS,
     "Reductions": reductions.LOWERINGS,
     "Normalizations": normalization.LOWERINGS,
     "Activations": activations.LOWERINGS,
     "Arithmetic and logic": arithmetic.LOWERINGS,
     "Shapes": shapes.LOWERINGS,
+    "Indexing": indexing.LOWERINGS,
+    "Quantized": quantized.LOWERINGS,
     "Constants": constants.LOWERINGS,
 }
 

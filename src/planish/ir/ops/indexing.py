@@ -1,0 +1,79 @@
+"""Operators whose indices are only known when the model runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from planish.ir.graph import Node, Op, require
+from planish.ir.ops.elementwise import Combine
+from planish.ir.ops.movement import bounded_indices
+from planish.ir.tensor import BOOL, INT64, Array, DType, Shape, Tensor
+
+_COMBINED = {Combine.ADD: np.add, Combine.MUL: np.multiply, Combine.MAX: np.maximum, Combine.MIN: np.minimum}
+
+
+@dataclass(frozen=True)
+class Scatter(Op):
+    """Inputs are a matrix, int64 row indices, and a row for each index, all of plain numbers.
+
+    In order, each row replaces the one that its index names, or is combined with it. Indices are
+    bounded as those of `Gather` are.
+    """
+
+    combine: Combine | None = None
+
+    def shapes(self, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
+        source, indices, updates = (tensor.shape for tensor in inputs)
+        fits = len(source) == 2 and len(indices) == 1 and updates == (*indices, source[1])
+        require(fits, f"updates of shape {updates} do not fit {indices} indices into {source}")
+        return (source,)
+
+    def check(self, node: Node) -> None:
+        source, indices, updates = node.inputs
+        types = {(tensor.dtype, tensor.grid) for tensor in (source, updates, node.output)}
+        require(types == {(source.dtype, None)} and indices.dtype == INT64, "its types do not fit")
+        allowed = self.combine is None or (self.combine in _COMBINED and source.dtype != BOOL)
+        require(allowed, f"it cannot {self.combine} {source.dtype}")
+
+    def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
+        result = values[0].copy()
+        rows = bounded_indices(values[1], len(result))
+        if self.combine is None:
+            result[rows] = values[2]
+        else:
+            _COMBINED[self.combine].at(result, rows, values[2])
+        return (result,)
+
+
+@dataclass(frozen=True)
+class TopIndices(Op):
+    """Along the last axis, the indices of the `count` largest or smallest elements, best first.
+
+    Equal elements come in the order of their indices, and NaN ranks above every number.
+    """
+
+    count: int
+    largest: bool = True
+
+    def shapes(self, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
+        shape = inputs[0].shape
+        require(bool(shape) and 0 <= self.count <= shape[-1], f"{shape} has no {self.count} elements to rank")
+        return ((*shape[:-1], self.count),)
+
+    def dtype(self, inputs: Sequence[Tensor]) -> DType:
+        return INT64
+
+    def grid(self, inputs: Sequence[Tensor]) -> None:
+        return None
+
+    def kind(self, node: Node) -> str:
+        return "top_k"
+
+    def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
+        rows = values[0]
+        if self.largest:
+            order = rows.shape[-1] - 1 - np.argsort(rows[..., ::-1], kind="stable")[..., ::-1]
+        else:
+            order = np.argsort(rows, kind="stable")
+        return (order[..., : self.count],)
