@@ -1,11 +1,142 @@
 """Operators that combine tensors element by element."""
 
+import functools
+
+import numpy as np
+
 from planish.formats.tflite.layer import Layer
-from planish.ir.ops.elementwise import Binary, Combine
-from planish.ir.tensor import Tensor
+from planish.formats.tflite.tensors import support
+from planish.ir.arithmetic import rescale, split_multiplier
+from planish.ir.graph import require
+from planish.ir.ops.elementwise import Binary, Combine, Select, broadcast_shape
+from planish.ir.ops.fixed_point import Quotient
+from planish.ir.ops.movement import Broadcast
+from planish.ir.ops.unary import Cast, Function, Requantize, Table, Unary, table_points
+from planish.ir.tensor import BOOL, FLOAT32, INT8, INT16, INT32, Array, Grid, Tensor
+
+_ADDEND_BITS = 19
+"""Where TFLite Micro puts int8 terms in a sum of many: 20 bits up, times a half."""
 
 
 def arithmetic(function: Combine, layer: Layer) -> Tensor:
     # TFLite Micro rescales int16 sums by its general rule whatever this says.
     layer.ignore("pot_scale_int16")
-    return layer.result(Binary(function, layer.clamp()), layer.input(0), layer.input(1))
+    left, right, output = layer.input(0), layer.input(1), layer.output()
+    if output.dtype == INT32:
+        left, right, output = (layer.relabel(t, Tensor("", (), INT32)) for t in (left, right, left))
+    return layer.add(Binary(function, layer.clamp()), left, right, like=output)
+
+
+def on_stored_numbers(function: Combine, layer: Layer) -> Tensor:
+    """An operator that takes no account of scales."""
+    return layer.combine(function, layer.moved(0), layer.moved(1))
+
+
+def divide(layer: Layer) -> Tensor:
+    operands = layer.input(0), layer.input(1)
+    if operands[0].grid is None or operands[0].dtype == INT32:
+        return arithmetic(Combine.DIV, layer)
+    shape = broadcast_shape(*(tensor.shape for tensor in operands))
+    whole = [t if t.shape == shape else layer.add(Broadcast(shape), t) for t in operands]
+    return layer.result(Quotient(layer.clamp()), *whole)
+
+
+def floor_divide(layer: Layer) -> Tensor:
+    left, right = layer.input(0), layer.input(1)
+    if left.dtype == FLOAT32:
+        return layer.add(Unary(Function.FLOOR), layer.combine(Combine.DIV, left, right))
+    multiple = layer.combine(Combine.SUB, left, layer.combine(Combine.MOD, left, right))
+    return layer.combine(Combine.DIV, multiple, right)
+
+
+def centred_words(layer: Layer, source: Tensor) -> Tensor:
+    """An int8 tensor less its zero point, as plain int32."""
+    support(source.dtype == INT8, f"it sums quantized {source.dtype}")
+    words = layer.add(Cast(), source, like=Tensor("", (), INT32))
+    return layer.combine(Combine.SUB, words, source.zero_point)
+
+
+def requantize_sum(layer: Layer, total: Tensor, source: Tensor) -> Tensor:
+    """The output for a sum of `centred_words`. TFLite Micro starts it from a stored 0, not from a real one."""
+    total = layer.combine(Combine.MUL, layer.combine(Combine.SUB, total, source.zero_point), 2**_ADDEND_BITS)
+    fine = Tensor("", (), INT32, Grid.of(source.scale / 2**_ADDEND_BITS))
+    return layer.result(Requantize(), layer.relabel(total, fine))
+
+
+def add_many(layer: Layer) -> Tensor:
+    terms = layer.inputs()
+    add = functools.partial(layer.combine, Combine.ADD)
+    if terms[0].grid is None:
+        return functools.reduce(add, terms)
+    support(len({term.grid for term in terms}) == 1, "its inputs have different scales or zero points")
+    return requantize_sum(layer, functools.reduce(add, [centred_words(layer, t) for t in terms]), terms[0])
+
+
+def leaky(layer: Layer, source: Tensor, slopes: Tensor) -> Tensor:
+    if source.grid is None:
+        return layer.combine(Combine.PRELU, source, slopes)
+    if (source.dtype, slopes.dtype) == (INT16, INT8) and slopes.grid:
+        slopes = layer.add(Requantize(), slopes, like=Tensor("", (), INT16, Grid.of(slopes.scale)))
+    below, above = layer.result(Binary(Combine.MUL), source, slopes), layer.result(Requantize(), source)
+    return layer.add(Select(), layer.combine(Combine.LESS, source, source.zero_point), below, above)
+
+
+def prelu(layer: Layer) -> Tensor:
+    return leaky(layer, layer.input(0), layer.input(1))
+
+
+def _rescaled_points(source: Tensor, headroom: int, factor: float) -> Array:
+    """Each int8 value, centred, shifted up and rescaled."""
+    support(source.dtype == INT8 and source.grid is not None, f"it takes quantized {source.dtype}")
+    return rescale((table_points(source) - source.zero_point) << headroom, *split_multiplier(factor))
+
+
+def _looked_up(layer: Layer, source: Tensor, entries: Array, grid: Grid) -> Tensor:
+    return layer.add(Table("rescale"), source, Tensor.constant(f"{layer.name}/table", entries, INT16, grid))
+
+
+def squared_difference(layer: Layer) -> Tensor:
+    """In int8, the operands meet on an int16 grid that is 64 times finer than the coarser one's."""
+    left, right, output = layer.input(0), layer.input(1), layer.output()
+    if not (left.grid and right.grid and output.grid):
+        return layer.result(Binary(Combine.SQUARED_DIFFERENCE), left, right)
+    common = 2 * max(left.scale, right.scale)
+    first, second = (
+        _looked_up(layer, t, _rescaled_points(t, 7, t.scale / common), Grid.of(common / 2**7))
+        for t in (left, right)
+    )
+    difference = layer.combine(Combine.SUB, first, second)
+    wide = Tensor("", (), INT16, Grid.of(output.scale))
+    return layer.result(Requantize(), layer.add(Binary(Combine.MUL), difference, difference, like=wide))
+
+
+def _comparable(layer: Layer, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+    """Tensors of one type that compare as TFLite Micro's rescaled int8 operands do."""
+    if not (left.grid and right.grid and left.dtype == INT8):
+        return left, right
+    keys = np.concatenate([_rescaled_points(t, 8, t.scale) for t in (left, right)])
+    distinct, ranks = np.unique(keys, return_inverse=True)
+    if left.grid == right.grid and len(distinct) == 256:
+        return left, right
+    return _looked_up(layer, left, ranks[:256], Grid.of(1)), _looked_up(layer, right, ranks[256:], Grid.of(1))
+
+
+def compare(function: Combine, layer: Layer, *, swapped: bool = False) -> Tensor:
+    left, right = _comparable(layer, layer.input(0), layer.input(1))
+    return layer.combine(function, right, left) if swapped else layer.combine(function, left, right)
+
+
+def not_equal(layer: Layer) -> Tensor:
+    return layer.add(Unary(Function.NOT), compare(Combine.EQUAL, layer))
+
+
+def select(layer: Layer) -> Tensor:
+    return layer.add(Select(), layer.input(0), layer.moved(1), layer.moved(2))
+
+
+def select_rows(layer: Layer) -> Tensor:
+    """The older form, in which a vector of conditions chooses along the first axis."""
+    condition, chosen = layer.input(0), layer.moved(1)
+    require(condition.dtype == BOOL, "its condition is not boolean")
+    condition = layer.reshape(condition, condition.shape + (1,) * (chosen.rank - condition.rank))
+    return layer.add(Select(), condition, chosen, layer.moved(2))

@@ -14,6 +14,7 @@ import numpy as np
 import tflite
 
 from planish.errors import PlanishError, UnsupportedError
+from planish.formats.limits import check_nodes
 from planish.ir.graph import require
 from planish.ir.tensor import Array, Shape
 
@@ -134,6 +135,7 @@ class _Decoder:
         return f"custom operator {self.text(code.CustomCode())}" if name == "CUSTOM" else name
 
     def subgraph(self, graph: Any, buffers: list[Array], names: list[str]) -> Subgraph:
+        check_nodes(self.spend(graph.OperatorsLength()))
         tensors = [self.tensor(t, index, buffers) for index, t in enumerate(self.tables(graph, "Tensors"))]
 
         def listed(table: Any, name: str) -> tuple[FileTensor, ...]:

@@ -8,15 +8,18 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import tflite
+from numpy.typing import ArrayLike
 
 from planish.formats.tflite import tensors
 from planish.formats.tflite.flatbuffer import FileTensor, Operator, enum_names
+from planish.formats.tflite.scope import Scope
 from planish.formats.tflite.tensors import support
 from planish.ir.arithmetic import Clamp
 from planish.ir.builder import Builder
 from planish.ir.graph import Node, Op, require
 from planish.ir.interpreter import evaluate_node
-from planish.ir.ops.movement import Reshape, Transpose
+from planish.ir.ops.movement import Concat, Reshape, Slice, Transpose
+from planish.ir.ops.elementwise import Binary, Combine
 from planish.ir.ops.unary import Cast
 from planish.ir.tensor import Array, Tensor
 from planish.ir.verifier import verify_node
@@ -25,28 +28,11 @@ ACTIVATIONS = enum_names(tflite.ActivationFunctionType)
 CLAMPS = {"NONE": Clamp(), "RELU": Clamp(0.0), "RELU_N1_TO_1": Clamp(-1.0, 1.0), "RELU6": Clamp(0.0, 6.0)}
 
 
-@dataclass
-class Scope:
-    """One run of a subgraph."""
-
-    builder: Builder
-    is_resized: bool
-    """Whether the user bound an open dimension, so that the declared shapes no longer hold."""
-    values: dict[FileTensor, Tensor] = field(default_factory=dict)
-
-    def read(self, declared: FileTensor) -> Tensor:
-        if declared not in self.values:
-            is_constant = declared.data.size > 0 or math.prod(declared.shape) == 0
-            require(is_constant, f"{declared.name} is read before it is written, so the graph has a cycle")
-            self.values[declared] = tensors.constant(declared)
-        return self.values[declared]
-
-
 class Layer:
     """An operator being lowered. An option that its lowering never reads makes it a refusal."""
 
     def __init__(self, operator: Operator, scope: Scope) -> None:
-        self.operator, self.scope = operator, scope
+        self.operator, self.scope, self.builder = operator, scope, scope.builder
         self.name = tensors.short_name(operator.outputs[0]) if operator.outputs else operator.name.lower()
         self.unread_options = set(operator.options)
 
@@ -101,13 +87,7 @@ class Layer:
     def add(self, op: Op, *inputs: Tensor, like: Tensor | None = None) -> Tensor:
         """Adds a node, or computes it now from constants. `like` lends the output its dtype and grid."""
         dtype, grid = (like.dtype, like.grid) if like else (op.dtype(inputs), op.grid(inputs))
-        (shape,) = op.shapes(inputs)
-        output = Tensor(self.name, shape, dtype, grid)
-        node = Node(self.name, op, inputs, (output,))
-        verify_node(node)
-        if all(tensor.is_constant for tensor in inputs):
-            return output.with_value(evaluate_node(node, [tensor.data for tensor in inputs])[0])
-        return self.scope.builder.append(node)[0]
+        return self.builder.add(op, *inputs, name=self.name, dtype=dtype, grid=grid)
 
     def result(self, op: Op, *inputs: Tensor) -> Tensor:
         """Adds a node whose output has the operator's declared dtype and grid."""
@@ -122,13 +102,25 @@ class Layer:
         return self.add(Transpose(tuple(permutation)), tensor)
 
     def relabel(self, tensor: Tensor, like: Tensor) -> Tensor:
-        """The same stored numbers on another grid: TFLite Micro moves elements whatever their scales."""
-        require(tensor.dtype == like.dtype, f"it has {tensor.dtype} where {like.dtype} is declared")
-        if tensor.grid == like.grid:
+        return self.builder.relabel(tensor, like, self.name)
+
+    def moved(self, index: int = 0) -> Tensor:
+        """An input whose stored numbers pass to the output unchanged, on the output's grid."""
+        return self.relabel(self.input(index), self.output())
+
+    def combine(self, function: Combine, left: Tensor, right: Tensor | ArrayLike) -> Tensor:
+        """A step on plain numbers, or on tensors of one grid."""
+        if not isinstance(right, Tensor):
+            right = Tensor.constant(f"{self.name}/{function}", right, left.dtype, left.grid)
+        return self.add(Binary(function), left, right)
+
+    def take(self, tensor: Tensor, axis: int, start: int, stop: int) -> Tensor:
+        if (start, stop) == (0, tensor.shape[axis]):
             return tensor
-        if tensor.is_constant:
-            return replace(tensor, grid=like.grid)
-        return self.add(Cast(), tensor, like=like)
+        return self.add(Slice.along(tensor.shape, axis, start, stop), tensor)
+
+    def join(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        return parts[0] if len(parts) == 1 else self.add(Concat(axis), *parts)
 
 
 Lowering = Callable[[Layer], Tensor | Sequence[Tensor]]

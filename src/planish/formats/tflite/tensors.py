@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from planish.formats.limits import check_tensor
 from planish.formats.tflite.flatbuffer import FileTensor
 from planish.ir.graph import Graph, require
 from planish.ir.tensor import FLOAT32, INT8, UINT8, Array, DType, Grid, Tensor
@@ -23,6 +24,7 @@ def support(condition: bool, otherwise: str) -> None:
 
 def checked(tensor: Tensor) -> Tensor:
     """The tensor, if it obeys the IR's rules. Lowerings compute with its shape and scale at once."""
+    check_tensor(tensor.name, tensor.shape, tensor.dtype.itemsize)
     verify(Graph((), {tensor.name: tensor}, {}))
     return tensor
 

@@ -183,9 +183,13 @@ class Table(Pointwise):
         index = values[0].astype(np.int64) - node.input.limits[0]
         if node.input.dtype == INT8:
             return (values[1][index],)
-        table = values[1].astype(np.int64)
-        below, above = table[index >> 7], table[(index >> 7) + 1]
-        return (below + (((above - below) * (index & 127) + 64) >> 7),)
+        return (interpolate(values[1], index),)
+
+
+def interpolate(table: Array, index: Array) -> Array:
+    """Between the 513 entries of an int16 table, at indices from 0 to 65535."""
+    below, above = table[index >> 7].astype(np.int64), table[(index >> 7) + 1].astype(np.int64)
+    return np.asarray(below + (((above - below) * (index & 127) + 64) >> 7))
 
 
 def table_points(source: Tensor) -> Array:
