@@ -41,7 +41,9 @@ class Curve(Pointwise):
             return span
         first = int(np.argmax(np.abs(values - values[0]) > tolerance))
         from_end = int(np.argmax(np.abs(values[::-1] - values[-1]) > tolerance))
-        return Range.of([points[max(first - 1, 0)], points[-max(from_end, 1)]])
+        varying = Range.of([points[max(first - 1, 0)], points[-max(from_end, 1)]])
+        # Every function moves little over a sliver at each end.
+        return varying if varying.width < 0.95 * span.width else span
 
 
 def fuse_curves(graph: Graph, kept: Collection[str], activation_bits: int) -> Graph:

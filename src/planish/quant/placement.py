@@ -9,6 +9,7 @@ import numpy as np
 from planish.ir.graph import Graph, Node
 from planish.ir.ops.dot import MatMul, Weighted
 from planish.ir.ops.elementwise import QUANTIZED_COMBINES, Binary, Combine, Select
+from planish.ir.ops.interpolate import Interpolate
 from planish.ir.ops.movement import Concat, Gather, Movement, Slice
 from planish.ir.ops.reduce import ArgReduce, Fold, Pool, Reduce
 from planish.ir.ops.softmax import Softmax
@@ -41,7 +42,9 @@ def carried_inputs(node: Node) -> Sequence[Tensor]:
             return movement.moved(node)
         case Select():
             return node.inputs[1:]
-        case Pool() | Clip() | Reduce(fold=Fold.MAX | Fold.MIN) | Binary(function=Combine.MAX | Combine.MIN):
+        case Pool() | Interpolate() | Clip():
+            return node.inputs
+        case Reduce(fold=Fold.MAX | Fold.MIN) | Binary(function=Combine.MAX | Combine.MIN):
             return node.inputs
     return ()
 
@@ -57,7 +60,7 @@ def has_integer_form(node: Node, bits: int) -> bool:
         return False
     most_terms = 1 << (31 - bits)
     match node.op:
-        case Weighted() | Movement() | Select() | Clip() | Curve():
+        case Weighted() | Movement() | Select() | Clip() | Curve() | Interpolate():
             return True
         case MatMul():
             return bits == 16 or node.input.shape[-1] <= most_terms >> bits

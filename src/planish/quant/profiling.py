@@ -26,6 +26,7 @@ _MOST_BATCHED = 32
 # Each shard carries the model and prepares it anew, so there should not be too many.
 _MOST_SHARDS = 32
 _SAMPLES_PER_SHARD = 4
+CONNECT_SECONDS = 10.0
 
 
 def profile_graph(graph: Graph, samples: Samples, *, executor: Executor | None = None) -> Profile:
@@ -56,7 +57,7 @@ def cluster_executor(address: str) -> Iterator[Executor]:
             "A scheduler needs Dask. Install it with `pip install 'planish[cluster]'`."
         ) from None
     try:
-        client = Client(address, timeout=10, set_as_default=False)  # type: ignore[no-untyped-call]
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as fault:
         raise PlanishError(
             f"No Dask scheduler answers at {address}: {fault}. Give an address such as tcp://HOST:8786."

@@ -9,6 +9,7 @@ import numpy as np
 from planish.ir.graph import Graph, Node
 from planish.ir.ops.dot import Weighted
 from planish.ir.ops.elementwise import Binary, Combine
+from planish.ir.ops.interpolate import Interpolate
 from planish.ir.ops.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from planish.ir.ops.reduce import Fold, Pool, Reduce
 from planish.ir.ops.unary import Clip, Function, Unary
@@ -118,7 +119,7 @@ def _ties(node: Node, channels: Mapping[Tensor, Array]) -> list[tuple[Tensor, Ar
             sources = [max(node.inputs, key=lambda tensor: (not tensor.is_constant, tensor.size))]
         case Transpose(permutation=permutation) if permutation[-1:] == (last,):
             pass
-        case Gather(axis=axis) if axis < node.input.rank - 1:
+        case Gather(axis=axis) | Interpolate(axis=axis) if axis < node.input.rank - 1:
             pass
         case Reduce(fold=fold) if fold != Fold.PRODUCT:
             pass

@@ -1,11 +1,16 @@
-"""Runs of a graph over samples, with any of its tensors exposed."""
+"""Runs of a graph over samples in ONNX Runtime, which is many times faster than the interpreter.
+
+Its integer layers round once where ours round twice. That is near enough to rank candidates.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from planish.data import Sample
+from planish.formats.onnx.session import Session
+from planish.formats.onnx.writer import write_onnx
 from planish.ir.graph import Graph
-from planish.ir.interpreter import Interpreter
+from planish.ir.interpreter import initial_value
 from planish.ir.tensor import Array, Tensor
 
 
@@ -13,9 +18,14 @@ def trace(
     graph: Graph, watched: Sequence[Tensor], samples: Iterable[Sample]
 ) -> Iterator[tuple[Sample, list[Array]]]:
     """Each sample with the real values of the watched tensors. State is carried as the samples say."""
-    interpreter = Interpreter(replace(graph, outputs={str(index): t for index, t in enumerate(watched)}))
+    results = dict.fromkeys([*watched, *graph.results])
+    outputs = {tensor: f"output{index}" for index, tensor in enumerate(results)}
+    inputs = {f"input{index}": tensor for index, tensor in enumerate(graph.sources)}
+    exposed = replace(graph, inputs=inputs, outputs={name: t for t, name in outputs.items()}, states=())
+    session = Session(write_onnx(exposed))
+    carried = initial = [initial_value(state) for state in graph.states]
     for sample in samples:
-        if sample.resets:
-            interpreter.reset()
-        values = interpreter.run(sample.inputs).values()
-        yield sample, [tensor.dequantize(value) for tensor, value in zip(watched, values, strict=True)]
+        given = [*(sample.inputs[name] for name in graph.inputs), *(initial if sample.resets else carried)]
+        values = session.run(dict(zip(inputs, given, strict=True)))
+        carried = [values[outputs[state.next]] for state in graph.states]
+        yield sample, [tensor.dequantize(values[outputs[tensor]]) for tensor in watched]

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Mapping
 
 from planish.ir.graph import Graph, Node
+from planish.ir.ops.interpolate import Interpolate
 from planish.ir.ops.reduce import Fold, Pool
 from planish.ir.tensor import FLOAT32, Tensor
 from planish.quant.curves import Curve
@@ -61,5 +62,5 @@ def _pass_back(
 
 
 def _averages(node: Node) -> bool:
-    """Saturation commutes with every layer that keeps its grid, except a mean."""
-    return isinstance(node.op, Pool) and node.op.fold == Fold.MEAN
+    """Saturation commutes with every layer that keeps its grid, except those that mix elements."""
+    return isinstance(node.op, Interpolate) or (isinstance(node.op, Pool) and node.op.fold == Fold.MEAN)
