@@ -1,1 +1,51 @@
-"""Compile ONNX and TFLite networks to fast, exact, dependency-free C."""
+"""Planish compiles ONNX and TFLite networks to fast, exact, dependency-free C."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from planish.errors import PlanishError
+
+if TYPE_CHECKING:
+    from planish.api.build import Build, load_build
+    from planish.api.compiling import compile
+    from planish.api.evaluation import evaluate
+    from planish.api.model import Model, load
+    from planish.api.quantizing import equalize, profile, quantize
+    from planish.quant import Histogram, Profile
+
+__all__ = [
+    "Build",
+    "Histogram",
+    "Model",
+    "PlanishError",
+    "Profile",
+    "compile",
+    "equalize",
+    "evaluate",
+    "load",
+    "load_build",
+    "profile",
+    "quantize",
+]
+
+# NumPy and ONNX take longer to import than `planish --help` may, so each name loads on first use.
+_HOMES = {
+    "api.build": ("Build", "load_build"),
+    "api.compiling": ("compile",),
+    "api.evaluation": ("evaluate",),
+    "api.model": ("Model", "load"),
+    "api.quantizing": ("equalize", "profile", "quantize"),
+    "quant": ("Histogram", "Profile"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"planish.{module}"), name)
+        raise AttributeError(f"module 'planish' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

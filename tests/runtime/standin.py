@@ -41,7 +41,14 @@ RUNNING_SUM = "for (int i = 0; i < 4; ++i) bytes[8 + i] = bytes[i] = (int8_t)(by
 
 
 def manifest(target="portable"):
-    port = {"dtype": "int8", "shape": [1, 4], "scale": 0.5, "zero_point": 0, "permutation": None}
+    port = {
+        "dtype": "int8",
+        "shape": [1, 4],
+        "scale": 0.5,
+        "zero_point": 0,
+        "permutation": [0, 1],
+        "quantized": True,
+    }
     return {
         "format": 1,
         "name": "toy",

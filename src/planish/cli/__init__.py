@@ -1,1 +1,55 @@
-"""The `planish` command."""
+"""The `planish` command. Each command imports what it needs when it runs, so that help is quick."""
+
+import logging
+import signal
+import sys
+
+import typer
+
+from planish.cli import making, measuring
+from planish.cli.output import fail
+from planish.errors import PlanishError
+
+app = typer.Typer(
+    help="Compiles ONNX and TFLite networks to fast, exact, dependency-free C.",
+    epilog="Exit status: 0 for success, 1 for a check or budget that was not met, 2 for bad input or usage.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for command in (
+    making.demo,
+    making.inspect,
+    making.profile,
+    making.quantize,
+    making.compile,
+    measuring.run,
+    measuring.eval,
+    measuring.bench,
+    measuring.targets,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    # A polite kill unwinds as Ctrl-C does, which removes half-written files and stops child processes.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    execute(sys.argv[1:])
+
+
+def execute(arguments: list[str]) -> None:
+    """Runs one command line, and exits with its status."""
+    warnings = logging.StreamHandler()
+    warnings.setFormatter(logging.Formatter("Warning: %(message)s"))
+    logging.getLogger("planish").handlers = [warnings]
+    try:
+        app(arguments, prog_name="planish")
+    except PlanishError as error:
+        fail(str(error), error.exit_status)
+    except MemoryError:
+        fail("This machine ran out of memory. Use fewer samples, or a smaller --shape.")
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        fail(f"{place}{error.strerror or error}. Check the path, its permissions and the free disk space.")

@@ -76,6 +76,8 @@ def _layer(node: Node, constant_bytes: int) -> dict[str, Any]:
     return {
         "name": node.name,
         "kind": node.kind,
+        "dtype": node.output.dtype.name,
+        "shape": list(node.output.shape),
         "macs": node.macs,
         "bits": bits,
         "constant_bytes": constant_bytes,

@@ -1,8 +1,8 @@
 """What the axes of a graph's input mean, found by following them to the layers that read them."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 from planish.ir.graph import Graph, Node
 from planish.ir.ops.dot import Conv, Dense, MatMul
@@ -23,8 +23,17 @@ class ImageAxes:
     channel: int | None
 
 
+@dataclass(frozen=True, eq=False)
+class Signature(Graph):
+    """The inputs and outputs of compiled code. It has no nodes, so it is told what they showed."""
+
+    channel_axes: Mapping[Tensor, int] = field(default_factory=dict)
+
+
 def channel_axis(graph: Graph, source: Tensor) -> int | None:
     """The axis, longer than 1, that the first layers take as channels or features, if they agree on one."""
+    if isinstance(graph, Signature):
+        return graph.channel_axes.get(source)
     found = {_long_axes(source).difference(*others) for others in _positions(graph, source)}
     axes = frozenset().union(*found)
     return min(axes) if len(axes) == 1 else None

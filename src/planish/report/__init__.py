@@ -1,1 +1,1 @@
-"""The page that describes a build."""
+"""What people see of a model or a build: `report.html`, Graphviz files, and readable numbers."""

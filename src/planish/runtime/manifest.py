@@ -38,7 +38,7 @@ class PortEntry:
     shape: Shape
     scale: float | None
     zero_point: int
-    permutation: Shape | None
+    permutation: Shape
     model_dtype: DType
     model_shape: Shape
 
@@ -106,7 +106,7 @@ class Fields:
     origin: str
 
     def damaged(self, problem: str) -> PlanishError:
-        return PlanishError(f"{self.origin} is damaged: {problem}. Run `planish compile` again.")
+        return PlanishError(f"{self.origin} is damaged: {problem}. Make it again, in a new place.")
 
     def check(self, condition: object, key: str, expected: str) -> None:
         if not condition:
@@ -218,15 +218,15 @@ def _ports(fields: Fields, key: str) -> tuple[PortEntry, ...]:
 
 
 def _port(fields: Fields) -> PortEntry:
-    scale = fields.take("scale", float) if fields.has("scale") else None
+    scale = fields.take("scale", float) if fields.take("quantized", bool) else None
     fields.check(scale is None or 1e-45 < scale < 3.4e38, "scale", "a positive float32")
     port = PortEntry(
         name=fields.text("name"),
         dtype=fields.dtype("dtype"),
         shape=fields.shape("shape"),
         scale=scale,
-        zero_point=fields.integer("zero_point", -(2**31), 2**31) if fields.has("zero_point") else 0,
-        permutation=fields.shape("permutation") if fields.has("permutation") else None,
+        zero_point=fields.integer("zero_point", -(2**31), 2**31),
+        permutation=fields.shape("permutation"),
         model_dtype=fields.dtype("model_dtype"),
         model_shape=fields.shape("model_shape"),
     )

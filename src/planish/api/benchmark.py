@@ -1,0 +1,67 @@
+"""What `planish bench` and `planish targets` find out, in JSON's types."""
+
+from typing import Any
+
+from planish.api.build import Build
+from planish.codegen.targets import TARGETS
+from planish.errors import PlanishError
+from planish.runtime import cpu
+from planish.runtime.code import Code
+from planish.runtime.executable import find_emulator
+from planish.runtime.footprint import measure_footprint
+from planish.runtime.measure import measure
+from planish.runtime.toolchain import find_toolchain
+
+
+def benchmark(build: Build, *, by_layer: bool = True) -> dict[str, Any]:
+    return benchmark_code(build._code, by_layer=by_layer)
+
+
+def benchmark_code(code: Code, *, by_layer: bool = True) -> dict[str, Any]:
+    """Times are `microseconds`, on this processor. Under QEMU there are `instructions` instead."""
+    manifest = code.manifest
+    result, size = measure(code, by_layer=by_layer), measure_footprint(code)
+
+    def cost(amount: int) -> dict[str, float]:
+        return {"instructions": amount} if result.unit == "instructions" else {"microseconds": amount / 1000}
+
+    return {
+        "name": manifest.name,
+        "target": manifest.target,
+        "processor": "QEMU" if result.unit == "instructions" else cpu.description(),
+        "compiler": find_toolchain(manifest.machine).version,
+        **cost(result.total),
+        "runs": result.repeats,
+        "macs": manifest.macs,
+        "code_bytes": size.code,
+        "constant_bytes": size.constants,
+        "library_bytes": size.library,
+        "arena_bytes": manifest.arena_bytes,
+        "stack_bytes": result.stack_bytes,
+        "layers": [
+            {"name": layer.name, "kind": layer.kind, "macs": layer.macs, **cost(amount)}
+            for layer, amount in zip(manifest.layers, result.layers, strict=False)
+        ],
+    }
+
+
+def describe_targets() -> dict[str, Any]:
+    return {"host": cpu.resolve_target("host"), "targets": [_describe_target(name) for name in TARGETS]}
+
+
+def _describe_target(name: str) -> dict[str, Any]:
+    compiler = runs = problem = None
+    try:
+        compiler = find_toolchain(TARGETS[name].machine).name
+        runs = "qemu" if find_emulator(name) else "native"
+    except PlanishError as error:
+        problem = str(error)
+    return {
+        "name": name,
+        "description": TARGETS[name].description,
+        "can_build": compiler is not None,
+        "can_run": runs is not None,
+        "compiler": compiler,
+        "runs": runs,
+        "problem": problem,
+    }

@@ -1,0 +1,58 @@
+"""A folder of generated C, as something to run."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from pathlib import Path
+
+from planish.api.edges import Edges
+from planish.api.folder import find_manifest
+from planish.ir.graph import Graph
+from planish.ir.layout import Signature
+from planish.ir.tensor import Array
+from planish.runtime.code import Code
+from planish.runtime.inputs import Inputs
+from planish.runtime.manifest import Fields, parse_manifest
+from planish.runtime.runner import Runner, load_runner
+from planish.storage import PathLike
+
+
+class Build:
+    """Compiled code. It is built on first use, and then loaded, or run under QEMU."""
+
+    def __init__(self, folder: PathLike) -> None:
+        self.folder = Path(folder)
+        fields = find_manifest(self.folder)
+        self._code = Code.read(self.folder, parse_manifest(fields))
+        self._signature = _with_channel_axes(self._code.manifest.signature, fields)
+        self._edges = Edges.read(fields)
+
+    def __repr__(self) -> str:
+        return f"<Build in {self.folder}>"
+
+    @cached_property
+    def _runner(self) -> Runner:
+        return load_runner(self._code)
+
+    def run(self, inputs: Inputs) -> dict[str, Array]:
+        """One inference, in the model file's own types and layouts. State is carried until `reset`.
+
+        A build without state may be called from many threads at once.
+        """
+        return self._runner.run(inputs)
+
+    def reset(self) -> None:
+        """Clears the state."""
+        self._runner.reset()
+
+
+def load_build(folder: PathLike) -> Build:
+    """Reopens what `compile` wrote."""
+    return Build(folder)
+
+
+def _with_channel_axes(graph: Graph, fields: Fields) -> Signature:
+    """Images and per-channel means need to know where each input has its channels."""
+    saved = fields.child("channel_axes") if fields.has("channel_axes") else Fields({}, fields.origin)
+    axes = {t: saved.integer(name, high=t.rank - 1) for name, t in graph.inputs.items() if saved.has(name)}
+    return Signature((), graph.inputs, graph.outputs, preprocessing=graph.preprocessing, channel_axes=axes)

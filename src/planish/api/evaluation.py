@@ -1,0 +1,186 @@
+"""Accuracy against labels, and error against another model."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Unpack
+
+import numpy as np
+
+from planish.api.build import Build
+from planish.api.model import Model
+from planish.api.running import Outputs, Subject, open_for, run_samples, signature
+from planish.api.sampling import DataKeywords, DataOptions
+from planish.data import DataSource, Sample, Samples
+from planish.data.progress import track
+from planish.errors import PlanishError
+from planish.ir.graph import Graph
+from planish.ir.tensor import Array, Tensor
+from planish.quant import input_ranges, range_warnings
+from planish.quant.grids import Range, covered_range
+from planish.storage import PathLike
+
+log = logging.getLogger("planish")
+
+MOST_DECIBELS = 300.0
+"""What equal outputs score, since JSON has no infinity. Outputs that are not finite score its negative."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    samples: int
+    top1: float | None = None
+    """In percent, where the samples have labels."""
+    reference_top1: float | None = None
+    snr_db: Mapping[str, float] = field(default_factory=dict)
+    """By output name, where there is a model to compare with."""
+    failures: tuple[str, ...] = ()
+    """A sentence for each of `max_drop` and `min_snr` that was not met."""
+
+
+def evaluate(
+    model: Model | Build,
+    data: DataSource,
+    *,
+    labels: PathLike | None = None,
+    against: Model | Build | None = None,
+    max_drop: float | None = None,
+    min_snr: float | None = None,
+    **options: Unpack[DataKeywords],
+) -> Evaluation:
+    """Runs a model in the interpreter, or a build as compiled C, over all the samples."""
+    if isinstance(data, Iterator):
+        data = list(data)  # Each of the two models reads it.
+    reading = DataOptions(**options)
+    samples = open_for(model, data, reading, labels)
+    _require_checkable(samples, against, max_drop, min_snr)
+    for warning in range_warnings(_calibrated_ranges(model), samples):
+        log.warning(warning)
+    graph = signature(model)
+    runs = track(run_samples(model, samples), "Evaluating", len(samples))
+    if against is None:
+        hits = sum(_is_hit(graph, sample, outputs) for sample, outputs in runs)
+        return Evaluation(len(samples), _percent(hits, samples))
+    if isinstance(against, Model) and against.graph.preprocessing is None:
+        against = replace(against, graph=replace(against.graph, preprocessing=graph.preprocessing))
+    references = run_samples(against, open_for(against, data, reading, labels))
+    result = _compare(graph, signature(against), runs, references, samples)
+    return replace(result, failures=tuple(_failures(result, max_drop, min_snr)))
+
+
+def _require_checkable(
+    samples: Samples, against: Subject | None, max_drop: float | None, min_snr: float | None
+) -> None:
+    for option, limit in (("--max-drop", max_drop), ("--min-snr", min_snr)):
+        if limit is not None and against is None:
+            raise PlanishError(f"{option} compares two models. Name the other with --against.")
+        if limit is not None and math.isnan(limit):
+            raise PlanishError(f"{option} cannot be NaN. Give a number.")
+    if max_drop is not None and not samples.has_labels:
+        raise PlanishError(
+            "--max-drop compares top-1, and the data has no labels. Give --labels, or --min-snr."
+        )
+    if against is None and not samples.has_labels:
+        log.warning("The data has no labels, so nothing is scored. Give --labels or --against.")
+
+
+def _calibrated_ranges(subject: Subject) -> dict[str, Range]:
+    if isinstance(subject, Model):
+        return input_ranges(subject.graph)
+    ports = subject._code.manifest.inputs
+    return {port.name: covered_range(port.stored) for port in ports if port.is_real and port.scale}
+
+
+def _compare(
+    graph: Graph,
+    reference: Graph,
+    runs: Iterator[tuple[Sample, Outputs]],
+    references: Iterator[tuple[Sample, Outputs]],
+    samples: Samples,
+) -> Evaluation:
+    pairs = _pair_outputs(graph, reference)
+    energies = {name: np.zeros(2) for name in pairs}
+    hits = reference_hits = 0
+    for (sample, outputs), (_, expected) in zip(runs, references, strict=True):
+        hits += _is_hit(graph, sample, outputs)
+        reference_hits += _is_hit(reference, sample, expected)
+        for name, other in pairs.items():
+            actual = graph.outputs[name].dequantize(outputs[name])
+            energies[name] += _energies(reference.outputs[other].dequantize(expected[other]), actual)
+    snr = {name: _decibels(*energy) for name, energy in energies.items()}
+    return Evaluation(len(samples), _percent(hits, samples), _percent(reference_hits, samples), snr)
+
+
+def _pair_outputs(graph: Graph, reference: Graph) -> dict[str, str]:
+    """By name, or by position, since converters rename outputs."""
+    if graph.outputs.keys() <= reference.outputs.keys():
+        pairs = {name: name for name in graph.outputs}
+    elif len(graph.outputs) == len(reference.outputs):
+        pairs = dict(zip(graph.outputs, reference.outputs, strict=True))
+    else:
+        pairs = {}
+    if not pairs or any(
+        _extents(graph.outputs[a]) != _extents(reference.outputs[b]) for a, b in pairs.items()
+    ):
+        ours, theirs = (
+            ", ".join(f"{name} {tensor.describe()}" for name, tensor in each.outputs.items())
+            for each in (graph, reference)
+        )
+        raise PlanishError(
+            f"The model gives {ours}, but the one of --against gives {theirs}. "
+            "Compare with the model that it was made from."
+        )
+    return pairs
+
+
+def _extents(tensor: Tensor) -> list[int]:
+    return [size for size in tensor.shape if size != 1]
+
+
+def _energies(expected: Array, actual: Array) -> tuple[float, float]:
+    """Of the signal and of the error. An infinity or a NaN that both models give counts in neither."""
+    expected, actual = (values.astype(np.float64).ravel() for values in (expected, actual))
+    same = (expected == actual) | (np.isnan(expected) & np.isnan(actual))
+    with np.errstate(invalid="ignore"):
+        return np.sum(expected[np.isfinite(expected)] ** 2), np.sum((actual - expected)[~same] ** 2)
+
+
+def _decibels(signal: float, noise: float) -> float:
+    if noise == 0:
+        return MOST_DECIBELS
+    if signal == 0 or not math.isfinite(noise):
+        return -MOST_DECIBELS
+    return min(10 * math.log10(signal / noise), MOST_DECIBELS)
+
+
+def _is_hit(graph: Graph, sample: Sample, outputs: Outputs) -> bool:
+    """The first output holds a score for each class, a probability of class 1, or the class itself."""
+    if sample.label is None:
+        return False
+    name, tensor = next(iter(graph.outputs.items()))
+    scores = tensor.dequantize(outputs[name]).ravel()
+    if scores.size == 1 and scores.dtype.kind != "f":
+        return int(scores[0]) == sample.label
+    if not 0 <= sample.label < max(scores.size, 2):
+        raise PlanishError(
+            f"Sample {sample.name} has the label {sample.label}, but the output {name!r} has {scores.size} "
+            "scores. Number the classes from 0, in the model's order."
+        )
+    return int(scores[0] > 0.5 if scores.size == 1 else scores.argmax()) == sample.label
+
+
+def _percent(hits: int, samples: Samples) -> float | None:
+    return 100 * hits / len(samples) if samples.has_labels else None
+
+
+def _failures(result: Evaluation, max_drop: float | None, min_snr: float | None) -> Iterator[str]:
+    if max_drop is not None and result.top1 is not None and result.reference_top1 is not None:
+        drop = round(result.reference_top1 - result.top1, 9)
+        if drop > max_drop:
+            yield f"Top-1 dropped by {drop:.2f} points, and --max-drop allows {max_drop:g}."
+    for name, snr in result.snr_db.items():
+        if min_snr is not None and snr < min_snr:
+            yield f"Output {name!r} has {snr:.1f} dB, and --min-snr asks for {min_snr:g}."

@@ -1,0 +1,79 @@
+"""A network in memory, float or quantized."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from onnx import ModelProto
+
+from planish.api.edges import Edges
+from planish.errors import PlanishError
+from planish.formats import read_model
+from planish.formats.onnx.writer import write_onnx
+from planish.ir import interpreter
+from planish.ir.graph import Graph
+from planish.ir.ops.foreign import require_supported
+from planish.ir.tensor import Array
+from planish.passes import simplify
+from planish.runtime.inputs import Inputs, conform_inputs
+from planish.runtime.manifest import Fields
+from planish.storage import PathLike, write_file
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """An immutable network. `planish.load` and `planish.quantize` make one."""
+
+    graph: Graph
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    """What quantizing chose and measured, in JSON's types."""
+    _edges: Edges = Edges()
+
+    def __repr__(self) -> str:
+        kind = "quantized" if self.graph.is_quantized else "float"
+        return f"<{kind} Model from {list(self.graph.inputs)} to {list(self.graph.outputs)}>"
+
+    def run(self, inputs: Inputs) -> dict[str, Array]:
+        """One inference in the reference interpreter, from reset state, in the model file's own types."""
+        return interpreter.run(require_supported(self.graph), conform_inputs(self.graph.inputs, inputs))
+
+    def save(self, path: PathLike) -> None:
+        """Writes standard ONNX, which `planish.load` reads back to the same model."""
+        write_file(path, write_onnx(self.graph, {**self.notes, **self._edges.as_json()}).SerializeToString())
+
+
+def load(
+    source: PathLike | ModelProto,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    outputs: Sequence[str] = (),
+    state: Mapping[str, str] | None = None,
+) -> Model:
+    """Reads an ONNX or TFLite model.
+
+    `shapes` binds open dimensions by input name, and `outputs` cuts the graph at those tensors.
+    `state` maps an input to the output that becomes it on the next run.
+    """
+    sizes = {name: tuple(map(int, shape)) for name, shape in (shapes or {}).items()}
+    return read(source, Edges(sizes, as_names(outputs), state or {}))
+
+
+def read(source: PathLike | ModelProto, edges: Edges) -> Model:
+    if not isinstance(source, ModelProto):
+        source = Path(source)
+    graph, notes = read_model(source, shapes=edges.shapes, outputs=edges.outputs, state=edges.state), {}
+    applied = Edges.read(Fields(notes, str(source) if isinstance(source, Path) else "The ONNX model"))
+    return Model(simplify(graph), notes, edges.after(applied))
+
+
+def as_names(names: Sequence[str]) -> tuple[str, ...]:
+    """An option that repeats may be given as one string."""
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def require_model(model: object) -> None:
+    if not isinstance(model, Model):
+        raise PlanishError(f"Expected a Model, not a {type(model).__name__}. Make one with `planish.load`.")

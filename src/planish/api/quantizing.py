@@ -1,0 +1,123 @@
+"""Profiling, equalizing and quantizing."""
+
+from __future__ import annotations
+
+import functools
+import logging
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from typing import Any, Unpack
+
+from planish.api.model import Model, as_names, require_model
+from planish.api.sampling import DataKeywords, DataOptions
+from planish.data import DataSource, Samples, open_samples
+from planish.ir.graph import Graph
+from planish.ir.ops.foreign import require_supported
+from planish.passes import simplify
+from planish.quant import Profile, QuantizeOptions, equalize_graph, profile_graph, quantize_graph
+from planish.storage import PathLike
+
+log = logging.getLogger("planish")
+
+Profiles = Profile | PathLike | Sequence[Profile | PathLike]
+
+
+class QuantizeKeywords(DataKeywords, total=False):
+    granularity: str
+    scheme: str
+    ranges: str
+    equalize: str
+    weight_bits: int
+    layer_bits: Mapping[str, int]
+    activation_bits: int
+    keep_float: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """A model with its preprocessing saved, and all that the user gave for quantizing it."""
+
+    model: Model
+    samples: Samples | None
+    profile: Profile | None
+    options: QuantizeOptions
+
+    @staticmethod
+    def open(
+        model: Model, data: DataSource | None, profiles: Profiles | None, keywords: QuantizeKeywords
+    ) -> Calibration:
+        require_model(model)
+        choices: dict[str, Any] = {**keywords, "keep_float": as_names(keywords.get("keep_float", ()))}
+        reading = DataOptions(
+            **{key: choices.pop(key) for key in DataKeywords.__annotations__ if key in choices}
+        )
+        options, merged = QuantizeOptions(**choices), _merge_profiles(profiles)
+        saved = reading.preprocessing or (merged and merged.preprocessing) or model.graph.preprocessing
+        graph = replace(model.graph, preprocessing=saved)
+        samples = None
+        if data is not None:
+            samples = open_samples(data, graph, preprocessing=reading.preprocessing, stream=reading.stream)
+        return Calibration(replace(model, graph=graph), samples, merged, options)
+
+    @property
+    def graph(self) -> Graph:
+        return self.model.graph
+
+    @property
+    def has_data(self) -> bool:
+        return self.samples is not None or self.profile is not None
+
+    def quantize(self) -> Model:
+        result = quantize_graph(require_supported(self.graph), self.samples, self.profile, self.options)
+        for warning in result.notes.get("warnings", ()):
+            log.warning(warning)
+        # Loading simplifies too, so a saved model and this one compile alike.
+        return replace(self.model, graph=simplify(result.graph), notes=result.notes)
+
+
+def quantize(
+    model: Model,
+    samples: DataSource | None = None,
+    *,
+    profile: Profiles | None = None,
+    **options: Unpack[QuantizeKeywords],
+) -> Model:
+    """The integer form of a float model, from samples (an array, dict, iterable or path) or from profiles."""
+    return Calibration.open(model, samples, profile, options).quantize()
+
+
+def profile(
+    model: Model, samples: DataSource, *, executor: Executor | None = None, **options: Unpack[DataKeywords]
+) -> Profile:
+    """Histograms and extremes of every activation. An executor shares the work, and changes no count."""
+    calibration = Calibration.open(model, samples, None, {**options})
+    assert calibration.samples is not None
+    return profile_graph(require_supported(calibration.graph), calibration.samples, executor=executor)
+
+
+def equalize(
+    model: Model,
+    samples: DataSource | None = None,
+    *,
+    per: str = "channel",
+    tolerance: float = 0.01,
+    **options: Unpack[DataKeywords],
+) -> Model:
+    """A float model with the same function, whose neighbouring layers' ranges agree within `tolerance`.
+
+    `per` is "channel" or "layer". The result's `notes["left_alone"]` says which layers were skipped, and why.
+    """
+    calibration = Calibration.open(model, samples, None, {**options})
+    result = equalize_graph(calibration.graph, calibration.samples, per=per, tolerance=tolerance)
+    for layer, reason in result.left_alone.items():
+        log.info("Equalization left %s alone: %s", layer, reason)
+    return replace(model, graph=result.graph, notes={"left_alone": dict(result.left_alone)})
+
+
+def _merge_profiles(given: Profiles | None) -> Profile | None:
+    if given is None:
+        return None
+    listed = given if isinstance(given, Sequence) and not isinstance(given, str) else [given]
+    profiles = [each if isinstance(each, Profile) else Profile.load(each) for each in listed]
+    return functools.reduce(Profile.merge, profiles) if profiles else None

@@ -1,0 +1,176 @@
+"""The commands that read a model and make something from it."""
+
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated
+
+from planish.cli import flags, rendering
+from planish.cli.flags import flag
+from planish.cli.output import show
+
+
+def demo(
+    output: Annotated[Path | None, flag("--output", "DIR", "Keep the generated C here.", "-o")] = None,
+    json: flags.Json = False,
+) -> None:
+    """Quantize, compile, build and run the bundled example."""
+    from planish.demo import run_demo
+
+    show(run_demo(output), json, rendering.demo)
+
+
+def inspect(
+    model: flags.ModelPath,
+    dot: Annotated[Path | None, flag("--dot", "FILE", "Also write the graph for Graphviz.")] = None,
+    shape: flags.Shapes = None,
+    outputs: flags.Outputs = None,
+    state: flags.State = None,
+    json: flags.Json = False,
+) -> None:
+    """List a model's layers, and what is unsupported."""
+    from planish.api.inspection import describe_graph
+    from planish.api.model import read
+    from planish.report.dot import write_dot
+    from planish.storage import write_file
+
+    graph = read(model, flags.edges(shape, outputs, state)).graph
+    if dot:
+        write_file(dot, write_dot(graph).encode())
+    show(describe_graph(graph), json, rendering.inspection)
+
+
+def profile(
+    model: flags.ModelPath,
+    calib: Annotated[Path, flag("--calib", "DATA", f"Calibration samples: {flags.DATA}")],
+    output: Annotated[Path, flag("--output", "FILE.npz", "Where to save the profile.", "-o")],
+    scheduler: Annotated[
+        str | None, flag("--scheduler", "ADDRESS", "Share the work through this Dask scheduler.")
+    ] = None,
+    shape: flags.Shapes = None,
+    outputs: flags.Outputs = None,
+    state: flags.State = None,
+    mean: flags.Mean = None,
+    std: flags.Std = None,
+    bgr: flags.Bgr = False,
+    stream: flags.Stream = False,
+    json: flags.Json = False,
+) -> None:
+    """Save histograms of a float model's activations, for --profile."""
+    from planish.api import quantizing
+    from planish.api.model import read
+    from planish.quant import cluster_executor
+
+    reading = flags.data_keywords(mean, std, bgr, stream)
+    loaded = read(model, flags.edges(shape, outputs, state))
+    with cluster_executor(scheduler) if scheduler else nullcontext() as executor:
+        result = quantizing.profile(loaded, calib, executor=executor, **reading)
+    result.save(output)
+    show(
+        {"path": str(output), "samples": result.samples, "tensors": len(result.tensors)},
+        json,
+        rendering.profile,
+    )
+
+
+def quantize(
+    model: flags.ModelPath,
+    output: Annotated[Path, flag("--output", "FILE.onnx", "Where to save the quantized model.", "-o")],
+    calib: flags.Calib = None,
+    profile: flags.Profiles = None,
+    granularity: flags.Granularity = "channel",
+    scheme: flags.Scheme = "asymmetric",
+    ranges: flags.Ranges = "auto",
+    equalize: flags.Equalize = "auto",
+    weight_bits: flags.WeightBits = 8,
+    layer_bits: flags.LayerBits = None,
+    activation_bits: flags.ActivationBits = 8,
+    keep_float: flags.KeepFloat = None,
+    shape: flags.Shapes = None,
+    outputs: flags.Outputs = None,
+    state: flags.State = None,
+    mean: flags.Mean = None,
+    std: flags.Std = None,
+    bgr: flags.Bgr = False,
+    stream: flags.Stream = False,
+    json: flags.Json = False,
+) -> None:
+    """Quantize a float model, and save it as standard ONNX."""
+    from planish.api import quantizing
+    from planish.api.inspection import describe_quantization
+    from planish.api.model import read
+
+    result = quantizing.quantize(
+        read(model, flags.edges(shape, outputs, state)),
+        calib,
+        profile=profile,
+        granularity=granularity,
+        scheme=scheme,
+        ranges=ranges,
+        equalize=equalize,
+        weight_bits=weight_bits,
+        layer_bits=flags.assignments("--layer-bits", "LAYER=BITS", layer_bits, int),
+        activation_bits=activation_bits,
+        keep_float=keep_float or (),
+        **flags.data_keywords(mean, std, bgr, stream),
+    )
+    result.save(output)
+    show({"path": str(output), **describe_quantization(result)}, json, rendering.quantization)
+
+
+def compile(
+    model: flags.ModelPath,
+    output: Annotated[
+        Path, flag("--output", "DIR", "The folder for the C, its manifest and the report.", "-o")
+    ],
+    target: Annotated[str, flag("--target", "TARGET", "One that `planish targets` lists.")] = "host",
+    name: Annotated[str, flag("--name", "NAME", "The start of every file's and function's name.")] = "net",
+    optimize: Annotated[str, flag("--optimize", "speed|size|ram", "All give the same bits.")] = "speed",
+    ram: Annotated[str | None, flag("--ram", "SIZE", "A budget for the arena, such as 64KB.")] = None,
+    keep_dead_channels: Annotated[
+        bool, flag("--keep-dead-channels", None, "Compute even the channels that cannot affect an output.")
+    ] = False,
+    calib: flags.Calib = None,
+    profile: flags.Profiles = None,
+    granularity: flags.Granularity = "channel",
+    scheme: flags.Scheme = "asymmetric",
+    ranges: flags.Ranges = "auto",
+    equalize: flags.Equalize = "auto",
+    weight_bits: flags.WeightBits = 8,
+    layer_bits: flags.LayerBits = None,
+    activation_bits: flags.ActivationBits = 8,
+    keep_float: flags.KeepFloat = None,
+    shape: flags.Shapes = None,
+    outputs: flags.Outputs = None,
+    state: flags.State = None,
+    mean: flags.Mean = None,
+    std: flags.Std = None,
+    bgr: flags.Bgr = False,
+    stream: flags.Stream = False,
+    json: flags.Json = False,
+) -> None:
+    """Write a model as C. With --calib or --profile, quantize it first."""
+    from planish.api import compiling
+    from planish.api.inspection import describe_build
+    from planish.api.model import read
+
+    build = compiling.compile(
+        read(model, flags.edges(shape, outputs, state)),
+        output,
+        target=target,
+        name=name,
+        optimize=optimize,
+        ram=ram,
+        keep_dead_channels=keep_dead_channels,
+        calib=calib,
+        profile=profile,
+        granularity=granularity,
+        scheme=scheme,
+        ranges=ranges,
+        equalize=equalize,
+        weight_bits=weight_bits,
+        layer_bits=flags.assignments("--layer-bits", "LAYER=BITS", layer_bits, int),
+        activation_bits=activation_bits,
+        keep_float=keep_float or (),
+        **flags.data_keywords(mean, std, bgr, stream),
+    )
+    show(describe_build(build), json, rendering.build)

@@ -1,0 +1,93 @@
+"""The commands that run a model or a build."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from planish.cli import flags, rendering
+from planish.cli.flags import flag
+from planish.cli.output import fail, show
+
+
+def run(
+    subject: flags.SubjectPath,
+    input: Annotated[Path, flag("--input", "DATA", f"The samples: {flags.DATA}")],
+    output: Annotated[Path, flag("--output", "FILE.npz", "Where to save an array for each output.", "-o")],
+    shape: flags.Shapes = None,
+    outputs: flags.Outputs = None,
+    state: flags.State = None,
+    mean: flags.Mean = None,
+    std: flags.Std = None,
+    bgr: flags.Bgr = False,
+    stream: flags.Stream = False,
+    json: flags.Json = False,
+) -> None:
+    """Run a model in the interpreter, or a folder as compiled C."""
+    from planish.api.running import open_subject, run_to_file
+    from planish.api.sampling import DataOptions
+
+    reading = DataOptions(**flags.data_keywords(mean, std, bgr, stream))
+    result = run_to_file(open_subject(subject, flags.edges(shape, outputs, state)), input, reading, output)
+    show(result, json, rendering.run)
+
+
+def eval(
+    subject: flags.SubjectPath,
+    data: Annotated[Path, flag("--data", "DATA", f"The samples: {flags.DATA}")],
+    labels: Annotated[Path | None, flag("--labels", "CSV", "Their classes, if the data has none.")] = None,
+    against: Annotated[
+        Path | None, flag("--against", "MODEL", "A model to compare each output with.")
+    ] = None,
+    max_drop: Annotated[float | None, flag("--max-drop", "POINTS", "Fail if top-1 drops by more.")] = None,
+    min_snr: Annotated[float | None, flag("--min-snr", "DB", "Fail if an output's SNR is less.")] = None,
+    shape: flags.Shapes = None,
+    outputs: flags.Outputs = None,
+    state: flags.State = None,
+    mean: flags.Mean = None,
+    std: flags.Std = None,
+    bgr: flags.Bgr = False,
+    stream: flags.Stream = False,
+    json: flags.Json = False,
+) -> None:
+    """Measure top-1 accuracy, and the error against another model."""
+    from dataclasses import asdict
+
+    from planish.api.evaluation import evaluate
+    from planish.api.running import open_subject
+
+    model = open_subject(subject, flags.edges(shape, outputs, state))
+    result = evaluate(
+        model,
+        data,
+        labels=labels,
+        against=open_subject(against, model._edges) if against else None,
+        max_drop=max_drop,
+        min_snr=min_snr,
+        **flags.data_keywords(mean, std, bgr, stream),
+    )
+    show(
+        {key: value for key, value in asdict(result).items() if value not in (None, {}, ())},
+        json,
+        rendering.evaluation,
+    )
+    if result.failures:
+        fail(" ".join(result.failures), status=1)
+
+
+def bench(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A folder that compile wrote.")],
+    json: flags.Json = False,
+) -> None:
+    """Measure a build's time or instructions, and its memory."""
+    from planish.api.benchmark import benchmark
+    from planish.api.build import load_build
+
+    show(benchmark(load_build(folder)), json, rendering.benchmark)
+
+
+def targets(json: flags.Json = False) -> None:
+    """List the targets, and whether each can be built and run here."""
+    from planish.api.benchmark import describe_targets
+
+    show(describe_targets(), json, rendering.targets)

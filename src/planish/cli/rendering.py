@@ -1,0 +1,147 @@
+"""Each command's result as lines for people. `--json` prints the same result as it is."""
+
+from collections.abc import Iterator
+
+from planish.cli.output import Result, table
+from planish.report.text import format_bytes, format_count
+
+
+def inspection(result: Result) -> Iterator[str]:
+    ports = [
+        (role, port["name"], _type(port), _grid(port))
+        for role, key in (("input", "inputs"), ("output", "outputs"), ("state", "state"))
+        for port in result[key]
+    ]
+    yield from table(ports, "<<<<")
+    yield ""
+    layers = [
+        (
+            layer["kind"],
+            " ".join(map(_type, layer["outputs"])),
+            _count(layer["macs"]),
+            _count(layer["parameters"]),
+            _count(layer["bits"]),
+            layer["name"],
+        )
+        for layer in result["layers"]
+    ]
+    yield from table([("Kind", "Output", "MACs", "Parameters", "Bits", "Layer"), *layers], "<<>>><")
+    yield ""
+    kind = "Quantized" if result["quantized"] else "Float"
+    yield f"{kind}: {len(layers)} layers, {result['macs']:,} MACs, {result['parameters']:,} parameters."
+    yield "Not supported:" if result["unsupported"] else "Every operator is supported."
+    yield from (f"  {line}" for line in result["unsupported"])
+
+
+def profile(result: Result) -> Iterator[str]:
+    yield f"Wrote {result['path']}: {result['tensors']} tensors over {result['samples']} samples."
+
+
+def quantization(result: Result) -> Iterator[str]:
+    yield from result["summary"]
+    yield from _widths(result["layers"])
+    yield f"Wrote {result['path']}."
+
+
+def build(result: Result) -> Iterator[str]:
+    yield from result["summary"]
+    yield from _widths(result["layers"])
+    if not result["quantized"]:
+        yield "The code is float32. To quantize the model, give --calib DATA."
+    yield f"Wrote {result['name']} for {result['target']} to {result['path']}."
+    rows = [("constants", _size(result["constant_bytes"])), ("arena", _size(result["arena_bytes"]))]
+    if "flash_bytes" in result:
+        rows.insert(0, ("flash", _size(result["flash_bytes"])))
+    yield from (f"  {line}" for line in table([*rows, ("MACs", f"{result['macs']:,}")], "<<"))
+
+
+def run(result: Result) -> Iterator[str]:
+    yield f"Wrote {result['path']}:"
+    yield from (f"  {output['name']}  {_type(output)}" for output in result["outputs"])
+
+
+def evaluation(result: Result) -> Iterator[str]:
+    rows = [("samples", f"{result['samples']:,}")]
+    if "top1" in result:
+        other = f" (against {result['reference_top1']:.2f} %)" if "reference_top1" in result else ""
+        rows.append(("top-1", f"{result['top1']:.2f} %{other}"))
+    rows += [("SNR", f"{snr:.1f} dB in {name}") for name, snr in result.get("snr_db", {}).items()]
+    yield from table(rows, "<<")
+
+
+def benchmark(result: Result) -> Iterator[str]:
+    for part in result.get("parts", ()):
+        yield from (*benchmark(part), "")
+    unit, form = ("instructions", ",") if "instructions" in result else ("microseconds", ",.2f")
+    if layers := result.get("layers"):
+        whole = sum(layer[unit] for layer in layers) or 1
+        rows = [
+            (row["kind"], _count(row["macs"]), f"{row[unit]:{form}}", f"{row[unit] / whole:.1%}", row["name"])
+            for row in layers
+        ]
+        yield from table([("Kind", "MACs", unit.capitalize(), "Share", "Layer"), *rows], "<>>><")
+        yield ""
+    yield f"{result['name']} for {result['target']} on {result['processor']}, built with {result['compiler']}"
+    median = f" (the median of {result['runs']:,} runs)" if result["runs"] > 1 else ""
+    totals = [(unit, f"{result[unit]:{form}}{median}")]
+    if "estimated_cycles" in result:
+        totals.append(("cycles", f"{result['estimated_cycles']:,} (an estimate, at zero wait states)"))
+    for label in ("code", "constant", "library", "arena", "stack"):
+        if result.get(f"{label}_bytes"):
+            totals.append((label.replace("constant", "constants"), _size(result[f"{label}_bytes"])))
+    yield from (f"  {line}" for line in table(totals, "<<"))
+
+
+def targets(result: Result) -> Iterator[str]:
+    runs = {"native": "natively", "qemu": "under QEMU", None: "no"}
+    rows = [
+        (target["name"], target["compiler"] or "no", runs[target["runs"]], target["description"])
+        for target in result["targets"]
+    ]
+    yield from table([("Target", "Builds with", "Runs", "For"), *rows], "<<<<")
+    yield ""
+    yield f"host is {result['host']} here. `planish compile` writes every target's C without these tools."
+    yield from dict.fromkeys(target["problem"] for target in result["targets"] if target["problem"])
+
+
+def demo(result: Result) -> Iterator[str]:
+    yield f"A CNN of {format_count(result['macs'])} MACs that names the shape in a small noisy picture,"
+    yield f"compiled for {result['target']}, and measured just now on {result['samples']:,} new pictures:"
+    rows = [
+        (
+            kind,
+            f"{row['top1']:.2f} %",
+            format_bytes(row["constant_bytes"]),
+            format_bytes(row["arena_bytes"]),
+            f"{row['microseconds']:.1f} us",
+        )
+        for kind, row in (("float32", result["float32"]), ("int8", result["int8"]))
+    ]
+    yield from ("", *table([("", "Top-1", "Constants", "RAM", "Time"), *rows], "<>>>>"), "")
+    yield f"The int8 C gave the interpreter's bits on {result['exact']} of {result['checked']} pictures."
+    if result["path"]:
+        yield f"The C and report.html are in {result['path']}."
+    else:
+        yield "To keep the C and its report, run `planish demo -o DIR`."
+
+
+def _widths(layers: list[Result]) -> list[str]:
+    """Each layer's width, where they differ."""
+    rows = [(str(layer["bits"]), layer["name"]) for layer in layers if layer["bits"]]
+    return table([("Bits", "Layer"), *rows], "><") if len({bits for bits, _ in rows}) > 1 else []
+
+
+def _type(tensor: Result) -> str:
+    return f"{tensor['dtype']}[{','.join(map(str, tensor['shape']))}]"
+
+
+def _grid(tensor: Result) -> str:
+    return f"scale {tensor['scale']:.9g}, zero point {tensor['zero_point']}" if tensor["scale"] else ""
+
+
+def _count(count: int | None) -> str:
+    return f"{count:,}" if count else ""
+
+
+def _size(count: int) -> str:
+    return f"{count:,} bytes" + (f" ({format_bytes(count)})" if count >= 1024 else "")

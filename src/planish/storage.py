@@ -1,0 +1,127 @@
+"""Writing outputs so that an interruption or a full disk leaves the earlier ones whole."""
+
+import ctypes
+import os
+import secrets
+import shutil
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from planish.errors import PlanishError
+
+PathLike = str | os.PathLike[str]
+
+
+def write_file(path: PathLike, data: bytes) -> None:
+    with _reported(Path(path)):
+        if Path(path).exists() and not Path(path).is_file():
+            Path(path).write_bytes(data)  # A device or a pipe must not be replaced.
+            return
+        target = Path(path).resolve()
+        with _staging(target.parent) as staging:
+            _write(staging / target.name, data)
+            (staging / target.name).replace(target)
+
+
+def write_folder(path: Path, files: Mapping[str, bytes], replaced: Collection[str]) -> None:
+    """Puts `files` in the place of the `replaced` ones, and keeps all else. Names are relative, with slashes.
+
+    The new folder is made beside the old one, and the two are exchanged in one step. Where they cannot
+    be, as for the working directory or a mount point, all files are written first and then renamed.
+    """
+    with _reported(path):
+        folder = path.resolve()
+        for name in files.keys() - replaced:
+            if os.path.lexists(folder / name):
+                raise PlanishError(f"Planish did not write {path / name}, and will not replace it. Move it.")
+        if not folder.exists():
+            with _staging(folder.parent) as staging:
+                _write_all(staging / "new", files)
+                (staging / "new").rename(folder)
+        elif not _replace_whole(folder, files, replaced):
+            _replace_each(folder, files, replaced)
+
+
+def _replace_whole(folder: Path, files: Mapping[str, bytes], replaced: Collection[str]) -> bool:
+    if Path.cwd().is_relative_to(folder) or folder.is_mount() or not os.access(folder.parent, os.W_OK):
+        return False
+    with _staging(folder.parent) as staging:
+        new = staging / "new"
+        try:
+            shutil.copytree(folder, new, symlinks=True, copy_function=os.link)
+        except OSError:  # This file system has no hard links.
+            return False
+        _remove(new, replaced)
+        _write_all(new, files)
+        return _exchange(new, folder)
+
+
+def _replace_each(folder: Path, files: Mapping[str, bytes], replaced: Collection[str]) -> None:
+    with _staging(folder) as staging:
+        _write_all(staging, files)
+
+        def move_all() -> None:
+            for name in files:
+                if (staging / name).exists():
+                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                    (staging / name).replace(folder / name)
+            _remove(folder, set(replaced) - files.keys())
+
+        try:
+            move_all()
+        except KeyboardInterrupt:  # Only the new set of files can be made whole now.
+            move_all()
+            raise
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    library, names = ctypes.CDLL(None), (bytes(first), bytes(second))
+    here, swap = -100, 2  # AT_FDCWD, and RENAME_EXCHANGE or RENAME_SWAP.
+    if sys.platform == "darwin":
+        return bool(library.renamex_np(*names, swap) == 0)
+    return hasattr(library, "renameat2") and library.renameat2(here, names[0], here, names[1], swap) == 0
+
+
+def _remove(folder: Path, names: Collection[str]) -> None:
+    """Removes files, and the subfolders that this leaves empty. Nothing is removed through a link."""
+    for path in (folder / name for name in names):
+        if path.parent.resolve() == path.parent:
+            path.unlink(missing_ok=True)
+            if path.parent != folder:
+                with suppress(OSError):
+                    path.parent.rmdir()
+
+
+def _write_all(folder: Path, files: Mapping[str, bytes]) -> None:
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        _write(folder / name, data)
+
+
+def _write(path: Path, data: bytes) -> None:
+    with path.open("xb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def _staging(parent: Path) -> Iterator[Path]:
+    staging = parent / f".planish-{secrets.token_hex(6)}"
+    try:
+        staging.mkdir(parents=True)
+        yield staging
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+@contextmanager
+def _reported(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise PlanishError(
+            f"Cannot write {path}: {error.strerror}. Nothing was changed. Choose another place with -o."
+        ) from None
