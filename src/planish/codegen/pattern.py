@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from planish.ir.graph import Node
 from planish.ir.ops.dot import Conv, Dense
 from planish.ir.ops.elementwise import Binary, Select
+from planish.ir.ops.indexing import Scatter
 from planish.ir.ops.movement import Concat, Slice, Transpose
 from planish.ir.ops.reduce import Fold, Pool, Reduce
 from planish.ir.ops.unary import Pointwise
@@ -72,6 +73,8 @@ def pattern(node: Node) -> Pattern:
         alike = [(t.size, t.dtype.itemsize) == (output.size, output.dtype.itemsize) for t in operands]
         reads = {index: same for index, t in enumerate(operands) if image_rows(t) == rows}
         return Pattern(rows, reads, same, tuple(index for index, fits in enumerate(alike) if fits))
+    if isinstance(op, Scatter):
+        return Pattern(in_place=(0,))
     if rows == 1:
         return Pattern()
     if isinstance(op, Transpose) and op.permutation == (0, 2, 3, 1):

@@ -1,6 +1,7 @@
 """Reading ONNX and TFLite, and writing ONNX. No other package knows their schemas."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from onnx import ModelProto
@@ -9,6 +10,7 @@ from planish.errors import PlanishError
 from planish.formats import edges, files
 from planish.formats.onnx.loading import load_onnx
 from planish.formats.onnx.reader import read_onnx
+from planish.formats.onnx.stored import read_stored, stored_preprocessing
 from planish.formats.tflite import read_tflite
 from planish.ir.graph import Graph, InvalidGraph
 from planish.ir.verifier import verify
@@ -23,22 +25,26 @@ def read_model(
 ) -> Graph:
     """The verified graph of an ONNX or TFLite model. Every refusal starts with the file's name."""
     label = "The ONNX model" if isinstance(source, ModelProto) else str(source)
-    wanted = list(dict.fromkeys([*outputs, *(state or {}).values()])) if outputs else []
     try:
-        graph = _read(source, shapes or {}, wanted)
-        return verify(edges.bind_state(graph, state) if state else graph)
+        return verify(_read(source, shapes or {}, outputs, state or {}))
     except InvalidGraph as fault:
         raise PlanishError(f"{label}: The model is not valid: {fault}. Export it again.") from None
     except PlanishError as error:
         raise type(error)(f"{label}: {error}") from None
 
 
-def _read(source: Path | ModelProto, shapes: Mapping[str, Sequence[int]], outputs: list[str]) -> Graph:
-    if isinstance(source, ModelProto):
-        model = load_onnx(source, None)
-    else:
-        data = files.read_file(source)
-        if files.is_tflite(data):
-            return read_tflite(data, shapes=shapes, outputs=outputs)
-        model = load_onnx(data, source)
-    return read_onnx(model, shapes, outputs)
+def _read(
+    source: Path | ModelProto,
+    shapes: Mapping[str, Sequence[int]],
+    outputs: Sequence[str],
+    state: Mapping[str, str],
+) -> Graph:
+    wanted = list(dict.fromkeys([*outputs, *state.values()])) if outputs else []
+    data, path = (source, None) if isinstance(source, ModelProto) else (files.read_file(source), source)
+    if isinstance(data, bytes) and files.is_tflite(data):
+        return edges.bind_state(read_tflite(data, shapes=shapes, outputs=wanted), state)
+    model = load_onnx(data, path)
+    if stored := read_stored(model):
+        return edges.reopen(stored, shapes, outputs, state)
+    graph = replace(read_onnx(model, shapes, wanted), preprocessing=stored_preprocessing(model))
+    return edges.bind_state(graph, state)

@@ -79,7 +79,17 @@ def _default_shape(name: str, dimensions: Declared | None, named: Mapping[str, i
     return tuple(size for size in sizes if size is not None)
 
 
-def cut(graph: Graph, outputs: Sequence[str]) -> Graph:
+def reopen(
+    graph: Graph, shapes: Mapping[str, Sequence[int]], outputs: Sequence[str], state: Mapping[str, str]
+) -> Graph:
+    """Applies the options to a graph that Planish saved, which may have been saved with the same ones."""
+    saved = {entry.current.name: entry.current for entry in graph.states}
+    bind_shapes({name: tensor.shape for name, tensor in (saved | dict(graph.inputs)).items()}, shapes)
+    state = {before: after for before, after in state.items() if before not in saved}
+    return bind_state(_cut(graph, [*outputs, *state.values()]) if outputs else graph, state)
+
+
+def _cut(graph: Graph, outputs: Sequence[str]) -> Graph:
     """The part of the graph that computes the named outputs or activations."""
     tensors = {tensor.name: tensor for tensor in graph.activations} | dict(graph.outputs)
     for name in outputs:
@@ -90,6 +100,8 @@ def cut(graph: Graph, outputs: Sequence[str]) -> Graph:
 
 def bind_state(graph: Graph, state: Mapping[str, str]) -> Graph:
     """Turns each input of `state`, with the output that it maps to, into one value that survives a run."""
+    if not state:
+        return graph
     builder, states = _builder(graph), list(graph.states)
     for before, after in state.items():
         require_name(before, graph.inputs, "--state", "input")

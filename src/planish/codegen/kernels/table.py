@@ -3,13 +3,16 @@
 from collections.abc import Callable, Mapping
 
 from planish.codegen.frame import Frame, Kernel
-from planish.codegen.kernels import copy, dot, elementwise, reduce, softmax
+from planish.codegen.kernels import copy, dot, elementwise, indexing, interpolate, recurrent, reduce, softmax
 from planish.codegen.pattern import is_global_pool
 from planish.codegen.targets.target import Goal
 from planish.ir.graph import Node, Op
 from planish.ir.ops.dot import MatMul, Weighted
 from planish.ir.ops.elementwise import Binary, Select
+from planish.ir.ops.indexing import Scatter, TopIndices
+from planish.ir.ops.interpolate import Interpolate
 from planish.ir.ops.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
+from planish.ir.ops.recurrent import Recurrent
 from planish.ir.ops.reduce import ArgReduce, Pool, Reduce
 from planish.ir.ops.softmax import Softmax
 from planish.ir.ops.unary import Pointwise
@@ -26,6 +29,9 @@ _EMITTERS: Mapping[type[Op], Callable[[Frame], None]] = {
     Concat: copy.concat,
     Pad: copy.pad,
     Gather: copy.gather,
+    Scatter: indexing.scatter,
+    TopIndices: indexing.top_indices,
+    Interpolate: interpolate.interpolate,
     Pool: reduce.pool,
     Reduce: reduce.reduce,
     ArgReduce: reduce.arg_reduce,
@@ -37,6 +43,8 @@ _EMITTERS: Mapping[type[Op], Callable[[Frame], None]] = {
 def portable_kernel(node: Node, goal: Goal) -> Kernel:
     if isinstance(node.op, Weighted):
         return dot.convolution_kernel(node, goal)
+    if isinstance(node.op, Recurrent):
+        return recurrent.recurrent_kernel(node, node.op)
     if is_global_pool(node):
         return Kernel(reduce.global_pool)
     return Kernel(next(_EMITTERS[kind] for kind in type(node.op).__mro__ if kind in _EMITTERS))

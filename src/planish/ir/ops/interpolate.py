@@ -45,7 +45,8 @@ class Interpolate(Op):
             0 <= np.min(self.indices) <= np.max(self.indices) < source.shape[self.axis], "it reads outside"
         )
         require(np.allclose(np.sum(self.weights, 1), 1, atol=1e-4), "its weights do not add up to one")
-        require(np.abs(self.weights).sum(1).max() < 2, "its weights are too large")
+        small = np.abs(self.weights).max() < 1.99 and np.abs(self.weights).sum(1).max() < 3.9
+        require(bool(small), "its weights are too large for 16 bits, or their sums for 32")
 
     def stored_weights(self) -> Array:
         """Rounding the running sum makes each row add up to exactly one."""

@@ -16,6 +16,7 @@ from planish.formats.onnx.operators import (
     reductions,
     resize,
     shapes,
+    signals,
 )
 from planish.formats.onnx.site import Lowering
 
@@ -24,6 +25,7 @@ FAMILIES: Mapping[str, Mapping[str, Lowering]] = {
     "Matrix products": matrices.LOWERINGS,
     "Recurrent layers": recurrent.LOWERINGS,
     "Resizing": resize.LOWERINGS,
+    "Fourier transforms": signals.LOWERINGS,
     "Pools": pooling.LOWERINGS,
     "Reductions": reductions.LOWERINGS,
     "Normalizations": normalization.LOWERINGS,

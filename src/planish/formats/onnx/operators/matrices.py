@@ -50,8 +50,8 @@ def _batched(emitter: Emitter, left: Tensor, right: Tensor) -> Tensor:
 
 
 def gemm(site: Site, left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
-    require(left.rank == right.rank == 2, "its inputs are not matrices")
-    left = site.transpose(left, (1, 0)) if site.flag("transA") else left
+    require(right.rank == 2 and (left.rank == 2 or site.opset >= 29), "its inputs are not matrices")
+    left = site.move_axis(left, -1, -2) if site.flag("transA") and left.rank > 1 else left
     weights = right if site.flag("transB") else site.transpose(right, (1, 0))
     alpha, beta, dtype = site.real("alpha", 1.0), site.real("beta", 1.0), left.dtype
     if dtype != FLOAT32 and not (alpha.is_integer() and beta.is_integer()):

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from planish.formats.onnx.emitter import support
 from planish.formats.onnx.operators import windows
 from planish.formats.onnx.operators.windows import Sweep
 from planish.formats.onnx.site import Lowering, Site
@@ -47,10 +48,15 @@ def _pool(site: Site, fold: Fold, source: Tensor, sweeps: Sequence[Sweep], count
 
 
 def average_pool(site: Site, source: Tensor) -> Tensor:
+    """The cells that `ceil_mode` adds never count, even with `count_include_pad`."""
     sweeps, stated = _sweeps(site, source)
-    return _pool(
-        site, Fold.MEAN, source, sweeps, stated if site.flag("count_include_pad") else [(0, 0)] * len(stated)
+    if not site.flag("count_include_pad"):
+        return _pool(site, Fold.MEAN, source, sweeps, [(0, 0)] * len(stated))
+    disputed = any(
+        s.dilation > 1 and s.padding[1] > after for s, (_, after) in zip(sweeps, stated, strict=True)
     )
+    support(not disputed, "a dilated window passes its padding, where the standard's text and tests disagree")
+    return _pool(site, Fold.MEAN, source, sweeps, stated)
 
 
 def _max_pool(site: Site) -> list[Tensor]:

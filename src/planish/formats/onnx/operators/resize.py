@@ -44,22 +44,22 @@ class _Stretch:
 
     def coordinates(self, transform: str) -> Array:
         """Where each output cell lies in the input."""
-        cells, exact = np.arange(self.count), self.scale * self.length
+        cells = np.arange(self.count)
         centres = (cells + 0.5) / self.scale - 0.5
         start, end = self.region
         match transform:
             case "half_pixel_symmetric":
-                return centres + self.length / 2 * (1 - self.count / exact)
+                return centres + self.length / 2 * (1 - self.count / (self.scale * self.length))
             case "pytorch_half_pixel" | "align_corners" if self.count == 1:
                 return np.zeros(1)
             case "align_corners":
-                return cells * (self.length - 1) / (exact - 1)
+                return cells * (self.length - 1) / (self.count - 1)
             case "asymmetric":
                 return cells / self.scale
             case "tf_half_pixel_for_nn":
                 return centres + 0.5
             case "tf_crop_and_resize":
-                shares = cells / (exact - 1) if self.count > 1 else np.full(1, 0.5)
+                shares = cells / (self.count - 1) if self.count > 1 else np.full(1, 0.5)
                 return (start + shares * (end - start)) * (self.length - 1)
         return centres
 

@@ -104,14 +104,21 @@ def padded(
     border: Border = Border.CONSTANT,
     value: float = 0.0,
 ) -> Tensor:
-    """Negative padding crops, which is done first."""
-    kept = {
-        axis: slice(max(0, -before), max(0, size + min(0, after)))
-        for axis, (size, (before, after)) in enumerate(zip(tensor.shape, padding, strict=True))
-    }
-    tensor = emitter.slice(tensor, kept)
+    """Negative padding crops. That is done first, unless it reaches into the padding of the other side."""
     added = tuple((max(0, before), max(0, after)) for before, after in padding)
-    return emitter.emit(Pad(added, border, value), tensor) if any(map(any, added)) else tensor
+    cuts = [(max(0, -before), max(0, -after)) for before, after in padding]
+
+    def cropped(whole: Tensor) -> Tensor:
+        sides = zip(whole.shape, cuts, strict=True)
+        return emitter.slice(
+            whole, {axis: slice(a, max(0, size - b)) for axis, (size, (a, b)) in enumerate(sides)}
+        )
+
+    def extended(part: Tensor) -> Tensor:
+        return emitter.emit(Pad(added, border, value), part) if any(map(any, added)) else part
+
+    overcrops = any(sum(cut) > size for size, cut in zip(tensor.shape, cuts, strict=True))
+    return cropped(extended(tensor)) if overcrops else extended(cropped(tensor))
 
 
 def _pad(site: Site) -> Tensor:
