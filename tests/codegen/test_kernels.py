@@ -1,0 +1,37 @@
+import pytest
+
+from planish.codegen.targets import TARGETS
+from tests.codegen.kernel_cases import GROUPS, case_graph, case_samples
+from tests.support.compiled import check_compiled
+
+NATIVE = [name for name, target in TARGETS.items() if target.machine in ("any", "x86_64")]
+
+
+def check(group, target, **options):
+    graph = case_graph(group)
+    check_compiled(graph, target, case_samples(graph), prune=False, **options)
+
+
+@pytest.mark.parametrize("group", GROUPS)
+@pytest.mark.parametrize("target", TARGETS)
+def test_every_target_gives_the_interpreters_result(target, group):
+    check(group, target)
+
+
+@pytest.mark.parametrize("optimize", ["size", "ram"])
+@pytest.mark.parametrize("target", TARGETS)
+def test_every_goal_gives_the_same_bits(target, optimize):
+    check("chain", target, optimize=optimize)
+
+
+@pytest.mark.parametrize("group", GROUPS)
+@pytest.mark.parametrize("target", NATIVE)
+def test_clang_builds_stay_inside_the_arena_and_the_constants(target, group):
+    check(
+        group,
+        target,
+        compiler="clang",
+        sanitize=True,
+        flags=("-O0",),
+        optimize="ram" if group == "chain" else "speed",
+    )
