@@ -14,7 +14,11 @@ from planish.ir.arithmetic import Clamp
 from planish.ir.graph import Preprocessing, State
 from planish.ir.ops.dot import Conv, Dense, MatMul
 from planish.ir.ops.elementwise import COMPARISONS, QUANTIZED_COMBINES, Binary, Combine, Select
+from planish.ir.ops.fixed_point import L2Normalize, LogSoftmax8, Quotient, Softmax16, Squash
+from planish.ir.ops.indexing import Scatter, TopIndices
+from planish.ir.ops.interpolate import Interpolate
 from planish.ir.ops.movement import Border, Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
+from planish.ir.ops.recurrent import GATES, Cell, Recurrent
 from planish.ir.ops.reduce import ArgReduce, Fold, Pool, Reduce
 from planish.ir.ops.softmax import Softmax
 from planish.ir.ops.unary import (
@@ -51,7 +55,8 @@ def every_operator():
     _integer_only(real, whole)
     _quantized_only(small, wide, real.x)
     inputs = {tensor.name: tensor for tensor in (real.x, small.x, wide, whole)}
-    outputs = {f"{index}:{node.kind}": node.output for index, node in enumerate(real.nodes)}
+    results = [(node, tensor) for node in real.nodes for tensor in node.outputs]
+    outputs = {f"{index}:{node.kind}": tensor for index, (node, tensor) in enumerate(results)}
     return verify(real.finish(inputs, outputs, [state], Preprocessing((1.0, 2.0), (0.5,), bgr=True)))
 
 
@@ -68,6 +73,8 @@ def _layers(net):
         Pool(Fold.MEAN, even, counted=((1, 0), (0, 0))),
         *(Reduce(fold, (1, 2)) for fold in Fold if fold != Fold.PRODUCT or not net.quantized),
         ArgReduce(Fold.MAX, 1, last=True),
+        TopIndices(2, largest=False),
+        Interpolate(1, ((0, 1), (1, 3), (2, 2)), ((0.25, 0.75), (1.125, -0.125), (1.0, 0.0))),
         Softmax(beta=0.5),
         Clip(Clamp(-0.5, 1)),
         Reshape((8, 3)),
@@ -92,6 +99,18 @@ def _float_only(net):
         net.add(Unary(function, 0.25, 0.375), net.x, name="unary")
     net.add(Softmax(log=True), net.x, name="log_softmax")
     net.add(Cast(), net.x, name="cast", dtype=INT64)
+    sequence, matrix = net.reshape(net.x, (2, 1, 12)), net.reshape(net.x, (4, 6))
+    for combine in (None, Combine.ADD):
+        net.add(
+            Scatter(combine),
+            matrix,
+            Tensor.constant("rows", [9, -4], INT64),
+            net.constant((2, 6)),
+            name="scatter",
+        )
+    for cell, gates in GATES.items():
+        shapes = [(12, 12 // gates), (12,), (1, 12 // gates), *[(1, 3)] * (cell == Cell.LSTM)]
+        net.add(Recurrent(cell), sequence, *map(net.constant, shapes), name="recurrent")
 
 
 def _integer_only(net, x):
@@ -110,6 +129,14 @@ def _quantized_only(net, wide, real):
     curve = 30000 * np.sin(np.arange(513) / 40)
     net.add(Table("sine"), wide, Tensor.constant("table", curve, INT16, WIDE), name="wide_table")
     net.add(Quantize(ties_away=True), real, name="quantize", dtype=UINT8, grid=Grid.of(0.02, 100))
+    for op, source in (
+        (Squash(Function.SIGMOID), wide),
+        (Softmax16(0.5), wide),
+        (LogSoftmax8(), net.x),
+        (L2Normalize(), net.x),
+    ):
+        net.add(op, source, name="fixed_point")
+    net.add(Quotient(Clamp(-1, 2)), net.x, net.clip(net.x), name="quotient", grid=net.new_grid())
     net.add(Dequantize(), wide, name="dequantize")
     net.add(Requantize(BY_CHANNEL), wide, name="narrow", dtype=INT8, grid=net.new_grid())
     net.add(Requantize(), net.x, name="widen", dtype=INT32, grid=Grid.of(1e-3, 7))

@@ -60,7 +60,9 @@ def generate(graph: Graph, settings: Settings) -> Program:
         graph = remove_dead_channels(graph, target.channel_multiple)
     core, inputs, outputs = peel(verify(graph))
     lowered, plan = _plan(core, target, settings)
-    files, manifest = write_sources(settings.name, target, settings.optimize, lowered, plan, inputs, outputs)
+    files, manifest = write_sources(
+        settings.name, target, settings.optimize, graph, lowered, plan, inputs, outputs
+    )
     return Program(files, manifest, plan)
 
 

@@ -14,11 +14,13 @@ from planish.codegen.constants import Constant
 from planish.codegen.layers import Functions, write_functions, write_schedule
 from planish.codegen.lowering import Lowered
 from planish.codegen.manifest import describe_build
+from planish.codegen.pixels import write_pixel_setter
 from planish.codegen.ports import write_getter, write_setter
 from planish.codegen.selftest import write_selftest
 from planish.codegen.targets.target import Goal, Target
 from planish.codegen.terminals import Terminal
 from planish.codegen.unit import Pool, Unit
+from planish.ir.graph import Graph
 from planish.ir.interpreter import initial_value
 from planish.ir.tensor import FLOAT32
 from planish.plan.result import Plan
@@ -49,6 +51,7 @@ def write_sources(
     name: str,
     target: Target,
     goal: Goal,
+    graph: Graph,
     lowered: Lowered,
     plan: Plan,
     inputs: Sequence[Terminal],
@@ -62,14 +65,16 @@ def write_sources(
     shared = Unit(pool)
     reset = _write_reset(lowered, plan, shared)
     offsets = [plan.buffers[buffer].offset for buffer in (*plan.problem.inputs, *plan.problem.outputs)]
+    tiled = target.machine != "cortex-m" and goal != "size"
     input_ports = [
-        _port(f"input{n}", terminal, offsets[n], write_setter(terminal, shared))
+        _port(f"input{n}", terminal, offsets[n], write_setter(terminal, shared, tiled))
         for n, terminal in enumerate(inputs)
     ]
     output_ports = [
-        _port(f"output{n}", terminal, offsets[len(inputs) + n], write_getter(terminal))
+        _port(f"output{n}", terminal, offsets[len(inputs) + n], write_getter(terminal, tiled))
         for n, terminal in enumerate(outputs)
     ]
+    pixels = write_pixel_setter(graph, inputs, shared)
     stored = {**shared.constants, **versions[0].unit.constants}
     constant_bytes = sum(constant.values.nbytes for constant in stored.values())
     manifest = describe_build(
@@ -91,6 +96,7 @@ def write_sources(
         "manifest": manifest,
         "inputs": input_ports,
         "outputs": output_ports,
+        "pixels": pixels,
         "float_parameters": ", ".join(["void *arena", *parameters]),
         "headers": ["math.h", "string.h"] if needs_math else ["string.h"],
         "needs_math": needs_math,

@@ -9,14 +9,18 @@ from typing import TypeVar
 from planish.ir.graph import Node, Op
 from planish.ir.ops.dot import Dense
 from planish.ir.ops.elementwise import Binary, Select
+from planish.ir.ops.fixed_point import RowFunction
+from planish.ir.ops.interpolate import Interpolate
 from planish.ir.ops.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from planish.ir.ops.reduce import ArgReduce, Reduce
 from planish.ir.ops.softmax import Softmax
-from planish.ir.ops.unary import Clip, Pointwise, Requantize
+from planish.ir.ops.unary import Clip, Requantize
 from planish.ir.tensor import Shape, Tensor
+from planish.passes.matching import ElementFunction
 from planish.passes.views import View, shorten
 
 T = TypeVar("T")
+_RowWise = Softmax | Dense | RowFunction
 
 
 @dataclass(frozen=True)
@@ -62,25 +66,25 @@ def arranged_inputs(node: Node) -> tuple[Tensor, ...]:
     match node.op:
         case Binary() | Select() | Concat():
             return node.inputs
-        case Pointwise() | Slice() | Pad() | Broadcast() | Reduce() | ArgReduce() | Softmax() | Dense():
+        case Slice() | Pad() | Broadcast() | Reduce() | ArgReduce() | Interpolate():
             return node.inputs[:1]
         case Gather() if node.inputs[1].rank == 1:
             return node.inputs[:1]
-    return ()
+    return node.inputs[:1] if isinstance(node.op, ElementFunction | _RowWise) else ()
 
 
 def needs_last_axis(op: Op) -> bool:
     """Whether the last axis has to stay last."""
     if isinstance(op, Binary | Clip | Requantize):
         return isinstance(op.clamp.high, tuple)
-    return isinstance(op, Softmax | Dense)
+    return isinstance(op, _RowWise)
 
 
 def fits(node: Node, layout: Layout) -> bool:
     """Whether `rearranged` can put the node into this layout."""
     if needs_last_axis(node.op) and layout.axes[-1:] != (layout.rank - 1,):
         return False
-    if isinstance(node.op, Concat | Gather | ArgReduce) and node.op.axis in layout.dropped:
+    if isinstance(node.op, Concat | Gather | ArgReduce | Interpolate) and node.op.axis in layout.dropped:
         return False
     shapes = [(1,) * (layout.rank - t.rank) + t.shape for t in (*arranged_inputs(node), node.output)]
     return all(shape[axis] == 1 for shape in shapes for axis in layout.dropped)
@@ -89,7 +93,7 @@ def fits(node: Node, layout: Layout) -> bool:
 def rearranged(op: Op, layout: Layout) -> Op:
     """The operator that does the same to tensors in this layout."""
     match op:
-        case Concat() | Gather() | ArgReduce():
+        case Concat() | Gather() | ArgReduce() | Interpolate():
             return replace(op, axis=layout.axes.index(op.axis))
         case Reduce():
             return replace(op, axes=tuple(new for new, old in enumerate(layout.axes) if old in op.axes))

@@ -8,10 +8,9 @@ from planish.ir.builder import Builder, rewrite
 from planish.ir.graph import Graph, Node
 from planish.ir.ops.dot import Weighted
 from planish.ir.ops.reduce import Pool
-from planish.ir.ops.unary import Pointwise
 from planish.ir.tensor import Array, Tensor
 from planish.passes.axes import needs_last_axis
-from planish.passes.matching import constant_operand
+from planish.passes.matching import ElementFunction, constant_operand
 from planish.passes.views import Step, View, add_view, apply_view, invert, merge_views, trace_view
 
 
@@ -47,7 +46,7 @@ def hoist_pointwise(graph: Graph) -> Graph:
 
 def _operand(node: Node) -> Tensor | None:
     """The one activation of an elementwise node whose output takes no more bytes."""
-    operands = node.inputs if isinstance(node.op, Pointwise) else constant_operand(node)
+    operands = node.inputs if isinstance(node.op, ElementFunction) else constant_operand(node)
     if not operands or needs_last_axis(node.op) or not 0 < node.output.nbytes <= operands[0].nbytes:
         return None
     return operands[0]

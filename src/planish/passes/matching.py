@@ -5,7 +5,12 @@ from collections.abc import Callable
 from planish.ir.builder import Builder, rewrite
 from planish.ir.graph import Graph, Node
 from planish.ir.ops.elementwise import Binary
+from planish.ir.ops.fixed_point import Squash
+from planish.ir.ops.unary import Cast, Clip, Dequantize, Quantize, Requantize, Table, Unary
 from planish.ir.tensor import Array, Tensor
+
+ElementFunction = Unary | Table | Clip | Quantize | Dequantize | Requantize | Cast | Squash
+"""The operators each of whose output elements follows from the same element of the first input alone."""
 
 
 def fuse_pairs(graph: Graph, fuse: Callable[[Node, Node], Node | None]) -> Graph:

@@ -14,7 +14,11 @@ from planish.formats import limits
 from planish.ir.graph import Graph, Node, Op, State, require
 from planish.ir.ops.dot import Conv, Dense, MatMul
 from planish.ir.ops.elementwise import Binary, Select
+from planish.ir.ops.fixed_point import L2Normalize, LogSoftmax8, Quotient, Softmax16, Squash
+from planish.ir.ops.indexing import Scatter, TopIndices
+from planish.ir.ops.interpolate import Interpolate
 from planish.ir.ops.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
+from planish.ir.ops.recurrent import Recurrent
 from planish.ir.ops.reduce import ArgReduce, Pool, Reduce
 from planish.ir.ops.softmax import Softmax
 from planish.ir.ops.unary import Cast, Clip, Dequantize, Quantize, Requantize, Table, Unary
@@ -49,6 +53,15 @@ OPERATORS: Mapping[str, tuple[type[Op], int | None]] = {
     "concat": (Concat, None),
     "pad": (Pad, 1),
     "gather": (Gather, 2),
+    "scatter": (Scatter, 3),
+    "top_indices": (TopIndices, 1),
+    "interpolate": (Interpolate, 1),
+    "recurrent": (Recurrent, None),
+    "squash": (Squash, 1),
+    "softmax16": (Softmax16, 1),
+    "log_softmax8": (LogSoftmax8, 1),
+    "l2_normalize": (L2Normalize, 1),
+    "quotient": (Quotient, 2),
 }
 """By its stored name, each operator and how many inputs it takes, if that is fixed."""
 

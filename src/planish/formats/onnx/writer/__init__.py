@@ -8,18 +8,21 @@ from onnx import helper
 
 from planish.formats.onnx import stored
 from planish.formats.onnx.functions import type_of
-from planish.formats.onnx.writer import elementwise, foreign, layers, movement
+from planish.formats.onnx.writer import elementwise, fixed_point, foreign, layers, movement, recurrent
 from planish.formats.onnx.writer.values import Values
 from planish.ir.builder import Names
 from planish.ir.graph import Graph, Op
 from planish.ir.ops.dot import Conv, Dense, MatMul
 from planish.ir.ops.elementwise import Binary, Select
+from planish.ir.ops.fixed_point import L2Normalize, LogSoftmax8, Quotient, Softmax16, Squash
 from planish.ir.ops.foreign import Foreign
+from planish.ir.ops.indexing import Scatter, TopIndices
+from planish.ir.ops.interpolate import Interpolate
 from planish.ir.ops.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
+from planish.ir.ops.recurrent import Recurrent
 from planish.ir.ops.reduce import ArgReduce, Pool, Reduce
 from planish.ir.ops.softmax import Softmax
 from planish.ir.ops.unary import Cast, Clip, Dequantize, Quantize, Requantize, Table, Unary
-from planish.ir.placeholders import placeholders
 from planish.ir.tensor import Tensor
 
 IR_VERSION = 10
@@ -48,6 +51,15 @@ WRITERS: Mapping[type[Op], Callable[..., None]] = {
     Concat: movement.write_concat,
     Pad: movement.write_pad,
     Gather: movement.write_gather,
+    Scatter: movement.write_scatter,
+    TopIndices: layers.write_top_indices,
+    Interpolate: layers.write_interpolate,
+    Recurrent: recurrent.write_recurrent,
+    Squash: fixed_point.write_squash,
+    Softmax16: fixed_point.write_softmax16,
+    LogSoftmax8: fixed_point.write_log_softmax8,
+    L2Normalize: fixed_point.write_l2_normalize,
+    Quotient: fixed_point.write_quotient,
     Foreign: foreign.write_foreign,
 }
 
@@ -65,9 +77,8 @@ def write_onnx(graph: Graph, notes: Mapping[str, Any] | None = None) -> onnx.Mod
         values.layer = node.name
         WRITERS[type(node.op)](values, node, node.op)
     _name_outputs(values, outputs)
-    unknown = placeholders(graph)
     body = helper.make_graph(
-        values.nodes, "planish", _declared(inputs, unknown), _declared(outputs, unknown), values.initializers
+        values.nodes, "planish", _declared(values, inputs), _declared(values, outputs), values.initializers
     )
     opsets = [helper.make_opsetid(*entry) for entry in values.opsets.items()]
     version = max(IR_VERSION, helper.find_min_ir_version_for(opsets, ignore_unknown=True))
@@ -103,8 +114,8 @@ def _name_outputs(values: Values, outputs: Mapping[str, Tensor]) -> None:
             side[:] = [renamed.get(value, value) for value in side]
 
 
-def _declared(ports: Mapping[str, Tensor], unknown: frozenset[Tensor]) -> list[onnx.ValueInfoProto]:
+def _declared(values: Values, ports: Mapping[str, Tensor]) -> list[onnx.ValueInfoProto]:
+    types = {name: values.foreign_types.get(tensor, type_of(tensor)) for name, tensor in ports.items()}
     return [
-        onnx.ValueInfoProto(name=name, type=None if tensor in unknown else type_of(tensor))
-        for name, tensor in ports.items()
+        onnx.ValueInfoProto(name=name, type=kind if kind.ByteSize() else None) for name, kind in types.items()
     ]

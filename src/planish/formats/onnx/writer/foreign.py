@@ -18,11 +18,12 @@ def write_foreign(values: Values, node: Node, op: Foreign) -> None:
     values.functions += [function for function in model.functions if function not in values.functions]
     values.initializers += graph.initializer
     for tensor, port in zip(node.inputs, graph.input, strict=True):
-        source = values.stored(tensor)
-        values.nodes.append(helper.make_node("Identity", [source], [port.name]))
+        values.nodes.append(helper.make_node("Identity", [values.stored(tensor)], [port.name]))
+        values.foreign_types[tensor] = port.type
     values.nodes += graph.node
     for tensor, port in zip(node.outputs, graph.output, strict=True):
         values.hold(tensor, port.name)
+        values.foreign_types[tensor] = port.type
 
 
 def _upgraded(node: Node, op: Foreign) -> onnx.ModelProto:

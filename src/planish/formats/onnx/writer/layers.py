@@ -11,6 +11,8 @@ from planish.formats.onnx.writer.movement import reshape
 from planish.formats.onnx.writer.values import Values, placed
 from planish.ir.graph import Node
 from planish.ir.ops.dot import Conv, Dense, MatMul
+from planish.ir.ops.indexing import TopIndices
+from planish.ir.ops.interpolate import Interpolate
 from planish.ir.ops.reduce import ArgReduce, Fold, Pool, Reduce
 from planish.ir.ops.softmax import Softmax
 from planish.ir.ops.window import Window
@@ -100,6 +102,23 @@ def write_arg_reduce(values: Values, node: Node, op: ArgReduce) -> None:
     source = values.real(node.input)
     index = values.add(operator, source, main=True, axis=op.axis, select_last_index=int(op.last))
     values.hold(node.output, values.cast(index, INT64, node.output.dtype))
+
+
+def write_top_indices(values: Values, node: Node, op: TopIndices) -> None:
+    values.add("TopK", values.real(node.input), values.array([op.count]), main=True, largest=int(op.largest))
+    values.nodes[-1].output.append(values.fresh(f"{node.name}/indices"))
+    values.define(node.output, values.nodes[-1].output[1])
+
+
+def write_interpolate(values: Values, node: Node, op: Interpolate) -> None:
+    first = values.is_first(node.input)
+    source, axis = values.real(node.input, first), placed(op.axis, first)
+    along = (-1, *[1] * (node.input.rank - 1 - axis))
+    terms = []
+    for indices, weights in zip(np.transpose(op.indices), np.transpose(op.weights), strict=True):
+        tap = values.add("Gather", source, values.array(indices), axis=axis)
+        terms.append(values.add("Mul", tap, values.array(weights.reshape(along), FLOAT32)))
+    values.define(node.output, values.add("Sum", *terms, main=True), first)
 
 
 def write_softmax(values: Values, node: Node, op: Softmax) -> None:

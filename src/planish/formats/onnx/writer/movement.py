@@ -5,6 +5,7 @@ import numpy as np
 from planish.formats.onnx.description import TO_LAST
 from planish.formats.onnx.writer.values import Values, computing_dtype, ordered, placed
 from planish.ir.graph import Node
+from planish.ir.ops.indexing import Scatter
 from planish.ir.ops.movement import Border, Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from planish.ir.tensor import INT64, Tensor
 
@@ -78,10 +79,25 @@ def write_pad(values: Values, node: Node, op: Pad) -> None:
 
 def write_gather(values: Values, node: Node, op: Gather) -> None:
     source, indices = node.inputs
-    first, size = indices.rank == 1 and values.is_first(source), source.shape[op.axis]
-    entries = values.real(indices)
-    if not (indices.is_constant and np.all((-size <= indices.data.astype(INT64)) & (indices.data < size))):
-        bounds = (values.array(bound, computing_dtype(indices)) for bound in (-size, size - 1))
-        entries = values.add("Clip", entries, *bounds)
-    axis = placed(op.axis, first)
+    first = indices.rank == 1 and values.is_first(source)
+    entries, axis = _bounded(values, indices, source.shape[op.axis]), placed(op.axis, first)
     values.move(source, node.output, "Gather", entries, source_first=first, first=first, main=True, axis=axis)
+
+
+def write_scatter(values: Values, node: Node, op: Scatter) -> None:
+    source, indices, updates = node.inputs
+    rows = values.add("Unsqueeze", _bounded(values, indices, source.shape[0]), values.array([1]))
+    inputs = values.real(source), rows, values.real(updates)
+    values.define(
+        node.output, values.add("ScatterND", *inputs, main=True, reduction=str(op.combine or "none"))
+    )
+
+
+def _bounded(values: Values, indices: Tensor, size: int) -> str:
+    """An index outside its axis takes the nearest entry, where ONNX would fail."""
+    entries = values.real(indices)
+    if indices.is_constant and np.all((-size <= indices.data.astype(INT64)) & (indices.data < size)):
+        return entries
+    return values.add(
+        "Clip", entries, *(values.array(b, computing_dtype(indices)) for b in (-size, size - 1))
+    )

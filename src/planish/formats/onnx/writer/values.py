@@ -38,6 +38,8 @@ class Values:
         self.opsets = {"": OPSET}
         self.placements: dict[Tensor, Placement] = {}
         self.scale_initializers: dict[tuple[float, ...], str] = {}
+        self.foreign_types: dict[Tensor, onnx.TypeProto] = {}
+        """The file's own types at foreign nodes, which may say more than the IR can."""
         self.layer = ""
         """The name of the layer being written."""
         self._value_names, self._node_names = Names(), Names()
