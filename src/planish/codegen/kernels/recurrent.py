@@ -1,9 +1,10 @@
 """The loop over time of a float recurrent layer."""
 
-from planish.codegen.code import linear
+from planish.codegen.code import linear, literal
 from planish.codegen.frame import Frame, Kernel
 from planish.ir.graph import Node
 from planish.ir.ops.recurrent import Cell, Recurrent
+from planish.ir.tensor import FLOAT32
 
 
 def recurrent_kernel(node: Node, op: Recurrent) -> Kernel:
@@ -22,7 +23,7 @@ def _recurrent(frame: Frame) -> None:
     with code.loop("b", 0, batch) as b:
         extras = []
         if cell == Cell.LSTM:
-            extras = [linear(frame.output(1).pointer, (b, size))]
+            extras = [linear(frame.output(1).pointer, (b, size)), literal(node.op.memory_bound, FLOAT32)]
         elif cell != Cell.RNN:
             extras = [frame.scratch("float") if cell == Cell.GRU else "NULL"]
         code(f"const float *state = {linear(first, (b, size))};")

@@ -1,5 +1,6 @@
 """The loop over time of a float recurrent layer."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
@@ -36,6 +37,8 @@ class Recurrent(Op):
     """
 
     cell: Cell
+    memory_bound: float = math.inf
+    """An LSTM's memory is clipped to this magnitude after each update."""
 
     def shapes(self, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
         products, *others = (tensor.shape for tensor in inputs)
@@ -62,7 +65,8 @@ class Recurrent(Op):
             if self.cell == Cell.RNN:
                 state = np.tanh(sums[0])
             elif self.cell == Cell.LSTM:
-                memory = [_sigmoid(sums[2]) * memory[0] + _sigmoid(sums[0]) * np.tanh(sums[3])]
+                updated = _sigmoid(sums[2]) * memory[0] + _sigmoid(sums[0]) * np.tanh(sums[3])
+                memory = [np.clip(updated, -self.memory_bound, self.memory_bound)]
                 state = _sigmoid(sums[1]) * np.tanh(memory[0])
             else:
                 update, reset, last = _sigmoid(sums[0]), _sigmoid(sums[1]), slice(-state.shape[1], None)
