@@ -11,7 +11,7 @@ from onnx import ModelProto
 
 from planish.api.edges import Edges
 from planish.errors import PlanishError
-from planish.formats import read_model
+from planish.formats import read_with_notes
 from planish.formats.onnx.writer import write_onnx
 from planish.ir import interpreter
 from planish.ir.graph import Graph
@@ -64,7 +64,7 @@ def load(
 def read(source: PathLike | ModelProto, edges: Edges) -> Model:
     if not isinstance(source, ModelProto):
         source = Path(source)
-    graph, notes = read_model(source, shapes=edges.shapes, outputs=edges.outputs, state=edges.state), {}
+    graph, notes = read_with_notes(source, edges.shapes, edges.outputs, edges.state)
     applied = Edges.read(Fields(notes, str(source) if isinstance(source, Path) else "The ONNX model"))
     return Model(simplify(graph), notes, edges.after(applied))
 

@@ -26,11 +26,11 @@ def _prepare(folder: Path) -> Path:
         folder = Path(tempfile.mkdtemp(prefix="planish-"))
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
     with suppress(FileNotFoundError):  # Another process is evicting too.
-        _evict(folder)
+        evict(folder)
     return folder.absolute()
 
 
-def _evict(folder: Path) -> None:
+def evict(folder: Path) -> None:
     """Removes the files that were used longest ago, down to the cache's limit."""
     total = 0
     for entry in sorted(os.scandir(folder), key=lambda entry: -entry.stat().st_mtime):
