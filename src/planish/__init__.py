@@ -11,13 +11,16 @@ if TYPE_CHECKING:
     from planish.api.evaluation import evaluate
     from planish.api.model import Model, load
     from planish.api.quantizing import equalize, profile, quantize
+    from planish.partition import Boundary, Port
     from planish.quant import Histogram, Profile
 
 __all__ = [
+    "Boundary",
     "Build",
     "Histogram",
     "Model",
     "PlanishError",
+    "Port",
     "Profile",
     "compile",
     "equalize",
@@ -35,6 +38,7 @@ _HOMES = {
     "api.evaluation": ("evaluate",),
     "api.model": ("Model", "load"),
     "api.quantizing": ("equalize", "profile", "quantize"),
+    "partition": ("Boundary", "Port"),
     "quant": ("Histogram", "Profile"),
 }
 

@@ -111,6 +111,7 @@ def _float_only(net):
     for cell, gates in GATES.items():
         shapes = [(12, 12 // gates), (12,), (1, 12 // gates), *[(1, 3)] * (cell == Cell.LSTM)]
         net.add(Recurrent(cell), sequence, *map(net.constant, shapes), name="recurrent")
+    net.add(Recurrent(Cell.LSTM, 0.25), *net.nodes[-1].inputs, name="bounded")
 
 
 def _integer_only(net, x):

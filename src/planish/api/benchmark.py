@@ -1,5 +1,6 @@
 """What `planish bench` and `planish targets` find out, in JSON's types."""
 
+import statistics
 from typing import Any
 
 from planish.api.build import Build
@@ -9,12 +10,38 @@ from planish.runtime import cpu
 from planish.runtime.code import Code
 from planish.runtime.executable import find_emulator
 from planish.runtime.footprint import measure_footprint
-from planish.runtime.measure import measure
+from planish.runtime.measure import measure, random_sample
+from planish.runtime.partitioned import PartitionedCode, PartitionedRunner
 from planish.runtime.toolchain import find_toolchain
 
 
 def benchmark(build: Build, *, by_layer: bool = True) -> dict[str, Any]:
-    return benchmark_code(build._code, by_layer=by_layer)
+    if isinstance(build._code, Code):
+        return benchmark_code(build._code, by_layer=by_layer)
+    return _benchmark_parts(build._code, by_layer)
+
+
+def _benchmark_parts(code: PartitionedCode, by_layer: bool) -> dict[str, Any]:
+    """The whole is timed from Python, with ONNX Runtime's share. Under QEMU only compiled parts count."""
+    manifest, compiled = code.manifest, [part for part in code.parts.values() if isinstance(part, Code)]
+    parts = [benchmark_code(part, by_layer=by_layer) for part in compiled]
+    sizes = ("code_bytes", "constant_bytes", "library_bytes")
+    result = {
+        "name": manifest.name,
+        "target": manifest.target,
+        "processor": parts[0]["processor"] if parts else cpu.description(),
+        "compiler": parts[0]["compiler"] if parts else "no compiler",
+        "macs": manifest.macs,
+        **{key: sum(part[key] for part in parts) for key in sizes},
+        "arena_bytes": manifest.arena_bytes,
+        "stack_bytes": max((part["stack_bytes"] for part in parts), default=0),
+        "uncompiled_parts": len(code.parts) - len(parts),
+        "parts": parts,
+    }
+    if parts and "instructions" in parts[0]:
+        return result | {"instructions": sum(part["instructions"] for part in parts), "runs": 1}
+    nanoseconds = PartitionedRunner.of(code).time(random_sample(manifest))
+    return result | {"microseconds": statistics.median(nanoseconds) / 1000, "runs": len(nanoseconds)}
 
 
 def benchmark_code(code: Code, *, by_layer: bool = True) -> dict[str, Any]:

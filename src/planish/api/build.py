@@ -7,12 +7,14 @@ from pathlib import Path
 
 from planish.api.edges import Edges
 from planish.api.folder import find_manifest
+from planish.api.parts import Part, describe_part
 from planish.ir.graph import Graph
 from planish.ir.layout import Signature
 from planish.ir.tensor import Array
 from planish.runtime.code import Code
 from planish.runtime.inputs import Inputs
 from planish.runtime.manifest import Fields, parse_manifest
+from planish.runtime.partitioned import PartitionedCode, PartitionedRunner
 from planish.runtime.runner import Runner, load_runner
 from planish.storage import PathLike
 
@@ -23,7 +25,11 @@ class Build:
     def __init__(self, folder: PathLike) -> None:
         self.folder = Path(folder)
         fields = find_manifest(self.folder)
-        self._code = Code.read(self.folder, parse_manifest(fields))
+        self._code: Code | PartitionedCode
+        if fields.has("parts"):
+            self._code = PartitionedCode.read(self.folder, fields)
+        else:
+            self._code = Code.read(self.folder, parse_manifest(fields))
         self._signature = _with_channel_axes(self._code.manifest.signature, fields)
         self._edges = Edges.read(fields)
 
@@ -31,8 +37,14 @@ class Build:
         return f"<Build in {self.folder}>"
 
     @cached_property
-    def _runner(self) -> Runner:
-        return load_runner(self._code)
+    def _runner(self) -> Runner | PartitionedRunner:
+        return load_runner(self._code) if isinstance(self._code, Code) else PartitionedRunner.of(self._code)
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        """The subgraphs in running order. A build that is not partitioned is its own only part."""
+        parts = {self.folder: self._code} if isinstance(self._code, Code) else self._code.parts
+        return tuple(describe_part(path, part) for path, part in parts.items())
 
     def run(self, inputs: Inputs) -> dict[str, Array]:
         """One inference, in the model file's own types and layouts. State is carried until `reset`.

@@ -1,26 +1,24 @@
 """From a model to a folder of C."""
 
-import logging
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Unpack, cast
 
 from planish.api.build import Build
-from planish.api.folder import own_files, write_build
-from planish.api.model import Model
+from planish.api.folder import finish_files, own_files, write_build
+from planish.api.model import Model, as_names
+from planish.api.partitioning import write_parts
 from planish.api.quantizing import Calibration, Profiles, QuantizeKeywords
 from planish.codegen import Settings, generate
 from planish.codegen.targets.target import Goal
 from planish.data import DataSource
 from planish.errors import PlanishError
 from planish.ir.layout import channel_axis
-from planish.quant import QuantizeOptions
 from planish.report.notes import read_notes
 from planish.report.page import write_report
 from planish.runtime import cpu
 from planish.storage import PathLike
-
-log = logging.getLogger("planish")
 
 SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) ?(?:([KMG])I?)?B?", re.ASCII)
 
@@ -36,11 +34,14 @@ def compile(
     optimize: str = "speed",
     ram: int | str | None = None,
     keep_dead_channels: bool = False,
+    partition: bool = False,
+    deny: Sequence[str] = (),
     **options: Unpack[QuantizeKeywords],
 ) -> Build:
     """Writes C for the model. It needs no C compiler until the build is run.
 
     A float model is quantized when given `calib` or `profile`. A quantized one keeps its own numbers.
+    `partition` leaves to ONNX Runtime what cannot be compiled; `deny` does so too, and for these layers.
     """
     settings = Settings(
         name,
@@ -51,12 +52,19 @@ def compile(
     )
     own_files(Path(folder))  # Refuses someone else's folder before the long work.
     calibration = Calibration.open(model, calib, profile, options)
-    model = _quantize_if_asked(calibration)
-    program = generate(model.graph, settings)
-    axes = {key: channel_axis(calibration.graph, tensor) for key, tensor in calibration.graph.inputs.items()}
-    files = {**program.files, "report.html": write_report(program, model.notes)}
-    write_build(Path(folder), name, files, {"channel_axes": axes, **model._edges.as_json()} | _summary(model))
+    if partition or deny:
+        files = write_parts(calibration, as_names(deny), settings, _files)
+        write_build(Path(folder), name, files, _edges(calibration.model))
+    else:
+        model = calibration.quantize() if calibration.wants_quantizing() else calibration.model
+        write_build(Path(folder), name, _files(model, settings), {})
     return Build(folder)
+
+
+def _files(model: Model, settings: Settings) -> dict[str, bytes]:
+    program = generate(model.graph, settings)
+    files = {**program.files, "report.html": write_report(program, model.notes)}
+    return finish_files(settings.name, files, _edges(model) | _summary(model))
 
 
 def parse_size(option: str, size: int | str | None) -> int | None:
@@ -69,19 +77,9 @@ def parse_size(option: str, size: int | str | None) -> int | None:
     return int(float(found[1]) * 1024 ** " KMG".index(found[2] or " "))
 
 
-def _quantize_if_asked(calibration: Calibration) -> Model:
-    has_choices = calibration.options != QuantizeOptions()
-    if calibration.graph.is_quantized:
-        if has_choices:
-            raise PlanishError(
-                "This model is already quantized, and keeps its own numbers. "
-                "Drop the quantization options, or give its float original."
-            )
-        if calibration.has_data:
-            log.warning("This model is already quantized, so the calibration data is not used.")
-    elif calibration.has_data or has_choices:
-        return calibration.quantize()
-    return calibration.model
+def _edges(model: Model) -> dict[str, Any]:
+    axes = {name: channel_axis(model.graph, tensor) for name, tensor in model.graph.inputs.items()}
+    return {"channel_axes": axes, **model._edges.as_json()}
 
 
 def _summary(model: Model) -> dict[str, Any]:

@@ -66,7 +66,7 @@ def evaluate(
         return Evaluation(len(samples), _percent(hits, samples))
     if isinstance(against, Model) and against.graph.preprocessing is None:
         against = replace(against, graph=replace(against.graph, preprocessing=graph.preprocessing))
-    references = run_samples(against, open_for(against, data, reading, labels))
+    references = run_samples(against, open_for(against, data, reading, labels), is_reference=True)
     result = _compare(graph, signature(against), runs, references, samples)
     return replace(result, failures=tuple(_failures(result, max_drop, min_snr)))
 

@@ -49,10 +49,15 @@ def own_files(folder: Path) -> tuple[str, ...]:
 def write_build(
     folder: Path, name: str, files: Mapping[str, str | bytes], additions: Mapping[str, Any]
 ) -> None:
-    """Writes the files, with a manifest that lists them for the next `compile`. It goes in last."""
+    write_folder(folder, finish_files(name, files, additions), own_files(folder))
+
+
+def finish_files(
+    name: str, files: Mapping[str, str | bytes], additions: Mapping[str, Any]
+) -> dict[str, bytes]:
+    """The files, with a manifest that lists them for the next `compile`. It goes in last."""
     manifest_name = f"{name}.json"
     manifest = json.loads(files[manifest_name]) | {**additions, "files": sorted(files)}
     texts = {key: text for key, text in files.items() if key != manifest_name}
     texts[manifest_name] = json.dumps(manifest, indent=2) + "\n"
-    encoded = {key: text.encode() if isinstance(text, str) else text for key, text in texts.items()}
-    write_folder(folder, encoded, own_files(folder))
+    return {key: text.encode() if isinstance(text, str) else text for key, text in texts.items()}

@@ -12,6 +12,7 @@ from typing import Any, Unpack
 from planish.api.model import Model, as_names, require_model
 from planish.api.sampling import DataKeywords, DataOptions
 from planish.data import DataSource, Samples, open_samples
+from planish.errors import PlanishError
 from planish.ir.graph import Graph
 from planish.ir.ops.foreign import require_supported
 from planish.passes import simplify
@@ -67,6 +68,20 @@ class Calibration:
     @property
     def has_data(self) -> bool:
         return self.samples is not None or self.profile is not None
+
+    def wants_quantizing(self) -> bool:
+        """Whether `compile` was asked to quantize. A quantized model keeps its own numbers."""
+        has_choices = self.options != QuantizeOptions()
+        if not self.graph.is_quantized:
+            return self.has_data or has_choices
+        if has_choices:
+            raise PlanishError(
+                "This model is already quantized, and keeps its own numbers. "
+                "Drop the quantization options, or give its float original."
+            )
+        if self.has_data:
+            log.warning("This model is already quantized, so the calibration data is not used.")
+        return False
 
     def quantize(self) -> Model:
         result = quantize_graph(require_supported(self.graph), self.samples, self.profile, self.options)

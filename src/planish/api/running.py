@@ -24,10 +24,11 @@ from planish.data.progress import track
 from planish.errors import PlanishError
 from planish.ir.graph import Graph
 from planish.ir.interpreter import Interpreter
-from planish.ir.ops.foreign import require_supported
+from planish.ir.ops.foreign import require_supported, unsupported
 from planish.ir.tensor import Array
 from planish.runtime import cpu
 from planish.runtime.inputs import Values
+from planish.runtime.partitioned import PartitionedRunner
 from planish.storage import PathLike, write_file
 
 Subject = Model | Build
@@ -62,11 +63,19 @@ def open_for(
     )
 
 
-def run_samples(subject: Subject, samples: Samples) -> Iterator[tuple[Sample, Outputs]]:
-    """Each sample with its outputs, in order. Only a batch that continues a stream waits for another."""
+def run_samples(
+    subject: Subject, samples: Samples, *, is_reference: bool = False
+) -> Iterator[tuple[Sample, Outputs]]:
+    """Each sample with its outputs, in order. Only a batch that continues a stream waits for another.
+
+    A reference that the interpreter cannot run, such as a partitioned build's original, runs in ONNX Runtime.
+    """
     graph = signature(subject)
     if isinstance(subject, Model):
-        run_batch: RunBatch = partial(_interpret, require_supported(graph))
+        if is_reference and unsupported(graph):
+            run_batch: RunBatch = PartitionedRunner.uncompiled(graph).run_batch
+        else:
+            run_batch = partial(_interpret, require_supported(graph))
         macs, has_state = graph.macs, bool(graph.states)
     else:
         run_batch = subject._runner.run_batch
@@ -125,12 +134,16 @@ def open_subject(path: Path, edges: Edges) -> Subject:
 def run_to_file(subject: Subject, data: DataSource, options: DataOptions, path: Path) -> dict[str, Any]:
     """Saves an array of all samples for each output, and describes what it saved."""
     samples = open_for(subject, data, options)
-    declared = signature(subject).outputs
-    arrays = {
-        name: np.empty((len(samples), *tensor.shape), tensor.dtype) for name, tensor in declared.items()
-    }
-    for index, (_, outputs) in enumerate(track(run_samples(subject, samples), "Running", len(samples))):
+    arrays: dict[str, Array] = {}
+    for index, (sample, outputs) in enumerate(track(run_samples(subject, samples), "Running", len(samples))):
         for name, values in outputs.items():
+            if name not in arrays:
+                arrays[name] = np.empty((len(samples), *values.shape), values.dtype)
+            if values.shape != arrays[name].shape[1:]:  # Only a part in ONNX Runtime can do this.
+                raise PlanishError(
+                    f"The shape of output {name!r} depends on the data, and changes at {sample.name}, so one"
+                    " array cannot hold all samples. Run them one at a time, or call `Build.run`."
+                )
             arrays[name][index] = values
     # `np.savez` would take an output named "file" for its own argument.
     buffer = io.BytesIO()

@@ -129,6 +129,12 @@ def compile(
     keep_dead_channels: Annotated[
         bool, flag("--keep-dead-channels", None, "Compute even the channels that cannot affect an output.")
     ] = False,
+    partition: Annotated[
+        bool, flag("--partition", None, "Compile what can be compiled, and leave the rest to ONNX Runtime.")
+    ] = False,
+    deny: Annotated[
+        flags.Texts, flag("--deny", "LAYER", "Leave this layer, or kind:KIND, to ONNX Runtime. Repeatable.")
+    ] = None,
     calib: flags.Calib = None,
     profile: flags.Profiles = None,
     granularity: flags.Granularity = "channel",
@@ -161,6 +167,8 @@ def compile(
         optimize=optimize,
         ram=ram,
         keep_dead_channels=keep_dead_channels,
+        partition=partition,
+        deny=deny or (),
         calib=calib,
         profile=profile,
         granularity=granularity,

@@ -89,6 +89,9 @@ def benchmark(result: Result) -> Iterator[str]:
     for label in ("code", "constant", "library", "arena", "stack"):
         if result.get(f"{label}_bytes"):
             totals.append((label.replace("constant", "constants"), _size(result[f"{label}_bytes"])))
+    if count := result.get("uncompiled_parts"):
+        counted = "not counted" if unit == "instructions" else "included in the time"
+        totals.append(("parts", f"{len(result['parts'])} compiled, and {count} in ONNX Runtime ({counted})"))
     yield from (f"  {line}" for line in table(totals, "<<"))
 
 

@@ -44,8 +44,8 @@ def describe_build(
         "state_bytes": plan.state_bytes,
         "constant_bytes": constant_bytes,
         "macs": lowered.graph.macs,
-        "inputs": [_terminal(terminal) for terminal in inputs],
-        "outputs": [_terminal(terminal) for terminal in outputs],
+        "inputs": [describe_terminal(terminal) for terminal in inputs],
+        "outputs": [describe_terminal(terminal) for terminal in outputs],
         "preprocessing": {
             key: list(value) if isinstance(value, tuple) else value
             for key, value in asdict(preprocessing).items()
@@ -56,7 +56,7 @@ def describe_build(
     }
 
 
-def _terminal(terminal: Terminal) -> dict[str, Any]:
+def describe_terminal(terminal: Terminal) -> dict[str, Any]:
     stored = terminal.stored
     return {
         "name": terminal.name,

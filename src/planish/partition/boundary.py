@@ -18,6 +18,7 @@ from planish.errors import PlanishError
 from planish.ir.tensor import FLOAT32, INT8, UINT8, Array, Grid, Tensor
 from planish.ir.typed_json import from_json, to_json
 from planish.ir.verifier import MAX_RANK
+from planish.storage import write_file
 
 FORMAT = 1
 MAX_FILE_BYTES = 2**24
@@ -116,7 +117,7 @@ class Boundary:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         text = json.dumps({"format": FORMAT, "ports": to_json(self.ports)}, indent=2)
-        Path(path).write_bytes(f"{text}\n".encode())
+        write_file(path, f"{text}\n".encode())
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Boundary:

@@ -5,8 +5,10 @@ from collections.abc import Mapping
 import onnx
 from onnx import helper
 
+from planish.errors import PlanishError
 from planish.formats import limits
 from planish.formats.onnx.functions import type_of
+from planish.formats.onnx.session import Session
 from planish.ir.graph import Node
 from planish.ir.ops.foreign import Foreign
 from planish.ir.tensor import DTYPES, FLOAT32, Shape, Tensor
@@ -71,11 +73,26 @@ class Wrapper:
             inferred = {v.name: v.type for v in onnx.shape_inference.infer_shapes(alone).graph.output}
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
             inferred = {}
+        of_runtime = _runtime_types(alone) if alone.graph.node[0].domain.startswith("com.microsoft") else {}
         for value in alone.graph.output:
-            known = [types[value.name] for types in (inferred, self._declared) if value.name in types]
+            known = [
+                types[value.name] for types in (inferred, of_runtime, self._declared) if value.name in types
+            ]
             known = [kind for kind in known if kind.WhichOneof("value")]
             if known:
                 value.type.CopyFrom(next((k for k in known if _static_shape(k) is not None), known[0]))
+
+
+def _runtime_types(alone: onnx.ModelProto) -> dict[str, onnx.TypeProto]:
+    """Only ONNX Runtime knows the shape rules of its own operators."""
+    try:
+        shapes = Session(alone).output_shapes()
+    except PlanishError:
+        return {}
+    return {
+        name: helper.make_tensor_type_proto(onnx.TensorProto.DataType.Value(element.upper()), shape)
+        for name, (element, shape) in shapes.items()
+    }
 
 
 def _static_shape(kind: onnx.TypeProto) -> Shape | None:

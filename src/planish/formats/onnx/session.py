@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from planish.errors import PlanishError
-from planish.ir.tensor import Array
+from planish.ir.tensor import Array, Shape
 
 _FATAL_ONLY = 4
 
@@ -36,6 +36,17 @@ class Session:
             raise _refusal("load", error) from None
         self.inputs: tuple[str, ...] = tuple(port.name for port in self._session.get_inputs())
         self.outputs: tuple[str, ...] = tuple(port.name for port in self._session.get_outputs())
+
+    def output_shapes(self) -> dict[str, tuple[str, Shape]]:
+        """The element type's name and the shape of the outputs for which ONNX Runtime infers both."""
+        return {
+            port.name: (port.type.removeprefix("tensor(").removesuffix(")"), tuple(port.shape))
+            for port in self._session.get_outputs()
+            # An unknown rank cannot be told from a scalar.
+            if port.type.startswith("tensor(")
+            and port.shape
+            and all(type(size) is int for size in port.shape)
+        }
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """The outputs by name. Inputs have the model's types and shapes; others are ignored."""

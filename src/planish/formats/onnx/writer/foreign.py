@@ -33,7 +33,7 @@ def _upgraded(node: Node, op: Foreign) -> onnx.ModelProto:
             f"Layer {node.name} is {op.operator}, which neither Planish nor ONNX Runtime runs: {op.reason}."
             " Cut the model before it with --outputs."
         )
-    model = onnx.ModelProto.FromString(op.model)
+    model = onnx.load_model_from_string(op.model)
     opset, (inner,) = opsets_of(model.opset_import).get("", OPSET), model.graph.node
     if opset >= OPSET or inner.domain not in ("", "ai.onnx") or not onnx.defs.has(inner.op_type, opset):
         return model

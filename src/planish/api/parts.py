@@ -1,0 +1,44 @@
+"""What `Build.parts` lists."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnx import ModelProto
+
+from planish.ir.tensor import INT8, UINT8
+from planish.partition import Boundary, Port
+from planish.runtime.code import Code
+from planish.runtime.manifest import PortEntry
+
+
+@dataclass(frozen=True)
+class Part:
+    """One subgraph: a folder of C, or an ONNX file that ONNX Runtime runs."""
+
+    compiled: bool
+    path: Path
+    inputs: Boundary | None = None
+    outputs: Boundary | None = None
+    """Of a compiled part: its 8-bit ports. Those of other types are only in its manifest."""
+
+
+def describe_part(path: Path, part: Code | ModelProto) -> Part:
+    if not isinstance(part, Code):
+        return Part(False, path)
+    return Part(True, path, _boundary(part.manifest.inputs), _boundary(part.manifest.outputs))
+
+
+def _boundary(entries: Iterable[PortEntry]) -> Boundary:
+    return Boundary(
+        Port(
+            entry.name,
+            entry.model_shape,
+            entry.scale,
+            entry.zero_point,
+            entry.dtype == INT8,
+            entry.permutation,
+        )
+        for entry in entries
+        if entry.scale and entry.dtype in (INT8, UINT8)
+    )
