@@ -124,6 +124,11 @@ def _interpolated_sigmoid(magnitudes: Array, bits: int, beyond: int) -> Array:
     return np.where(magnitudes >> bits > 254, beyond, inside)
 
 
+def sigmoid_steps(stored: Array, factor: int, shift: int) -> Array:
+    """Brings int16 numbers to the scale that `sigmoid16` and `tanh16` take."""
+    return (stored.astype(np.int64) * factor + (1 << shift >> 1)) >> shift
+
+
 def sigmoid16(steps: Array) -> Array:
     """From steps of 1 / (3 * 4096) to Q15."""
     upper = _interpolated_sigmoid(np.abs(steps), 9, 0x7FFF << 10)

@@ -3,13 +3,26 @@
 from collections.abc import Callable, Mapping
 
 from planish.codegen.frame import Frame, Kernel
-from planish.codegen.kernels import copy, dot, elementwise, indexing, interpolate, recurrent, reduce, softmax
+from planish.codegen.kernels import (
+    copy,
+    dot,
+    elementwise,
+    fixed_point,
+    indexing,
+    integer_recurrent,
+    interpolate,
+    recurrent,
+    reduce,
+    softmax,
+)
 from planish.codegen.pattern import is_global_pool
 from planish.codegen.targets.target import Goal
 from planish.ir.graph import Node, Op
 from planish.ir.ops.dot import MatMul, Weighted
 from planish.ir.ops.elementwise import Binary, Select
+from planish.ir.ops.fixed_point import Bilinear, Quotient, RowFunction, Squash
 from planish.ir.ops.indexing import Scatter, TopIndices
+from planish.ir.ops.integer_recurrent import IntegerLstm, IntegerSvdf
 from planish.ir.ops.interpolate import Interpolate
 from planish.ir.ops.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from planish.ir.ops.recurrent import Recurrent
@@ -36,6 +49,12 @@ _EMITTERS: Mapping[type[Op], Callable[[Frame], None]] = {
     Reduce: reduce.reduce,
     ArgReduce: reduce.arg_reduce,
     Softmax: softmax.softmax,
+    Squash: fixed_point.squash,
+    RowFunction: fixed_point.row_function,
+    Quotient: fixed_point.quotient,
+    Bilinear: fixed_point.bilinear,
+    IntegerLstm: integer_recurrent.lstm,
+    IntegerSvdf: integer_recurrent.svdf,
 }
 """Kernels that need no scratch and have one form. An operator takes the entry of its nearest class."""
 

@@ -74,7 +74,9 @@ def branch(layer: Layer) -> list[Tensor]:
 
     variables.written = dict(before)
     for variable, value in (then_written | else_written).items():
-        then, otherwise = (w.get(variable) or variables.read(variable, value) for w in (then_written, else_written))
+        then, otherwise = (
+            w.get(variable) or variables.read(variable, value) for w in (then_written, else_written)
+        )
         variables.written[variable] = choose(then, otherwise)
     return list(map(choose, then_results, else_results))
 

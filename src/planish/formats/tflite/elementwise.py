@@ -57,7 +57,7 @@ def centred_words(layer: Layer, source: Tensor) -> Tensor:
 
 
 def requantize_sum(layer: Layer, total: Tensor, source: Tensor) -> Tensor:
-    """The output for a sum of `centred_words`. TFLite Micro starts it from a stored 0, not from a real one."""
+    """The output for a sum of `centred_words`. TFLite Micro starts it from a stored 0, not a real one."""
     total = layer.combine(Combine.MUL, layer.combine(Combine.SUB, total, source.zero_point), 2**_ADDEND_BITS)
     fine = Tensor("", (), INT32, Grid.of(source.scale / 2**_ADDEND_BITS))
     return layer.result(Requantize(), layer.relabel(total, fine))

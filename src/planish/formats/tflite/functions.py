@@ -38,7 +38,9 @@ _FIXED_POINT_FORMS: Mapping[Function, Callable[[Array, Tensor, Tensor], Array]] 
 
 def _table(layer: Layer, label: str, entries: Array) -> Tensor:
     output = layer.output()
-    table = Tensor.constant(f"{layer.name}/table", np.clip(entries, *output.limits), output.dtype, output.grid)
+    table = Tensor.constant(
+        f"{layer.name}/table", np.clip(entries, *output.limits), output.dtype, output.grid
+    )
     return layer.add(Table(label), layer.input(), table)
 
 

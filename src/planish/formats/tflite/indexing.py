@@ -64,7 +64,9 @@ def embedding_lookup(layer: Layer) -> Tensor:
 def update_slice(layer: Layer) -> Tensor:
     """Spreads the update over the whole tensor, and chooses it inside its box."""
     source, update, starts = layer.moved(0), layer.moved(1), _indices(layer, 2)
-    fits = starts.shape == (source.rank,) == (update.rank,) and all(map(int.__le__, update.shape, source.shape))
+    fits = starts.shape == (source.rank,) == (update.rank,) and all(
+        map(int.__le__, update.shape, source.shape)
+    )
     require(fits, f"an update of shape {update.shape} does not fit {source.shape}")
     inside = Tensor.constant(f"{layer.name}/inside", True)
     for axis, (size, span) in enumerate(zip(source.shape, update.shape, strict=True)):

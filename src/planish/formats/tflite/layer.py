@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
 from typing import Any
 
 import tflite
@@ -15,14 +13,10 @@ from planish.formats.tflite.flatbuffer import FileTensor, Operator, enum_names
 from planish.formats.tflite.scope import Scope
 from planish.formats.tflite.tensors import support
 from planish.ir.arithmetic import Clamp
-from planish.ir.builder import Builder
-from planish.ir.graph import Node, Op, require
-from planish.ir.interpreter import evaluate_node
-from planish.ir.ops.movement import Concat, Reshape, Slice, Transpose
+from planish.ir.graph import Op, require
 from planish.ir.ops.elementwise import Binary, Combine
-from planish.ir.ops.unary import Cast
+from planish.ir.ops.movement import Concat, Reshape, Slice, Transpose
 from planish.ir.tensor import Array, Tensor
-from planish.ir.verifier import verify_node
 
 ACTIVATIONS = enum_names(tflite.ActivationFunctionType)
 CLAMPS = {"NONE": Clamp(), "RELU": Clamp(0.0), "RELU_N1_TO_1": Clamp(-1.0, 1.0), "RELU6": Clamp(0.0, 6.0)}

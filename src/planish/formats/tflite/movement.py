@@ -144,7 +144,9 @@ def strided_slice(layer: Layer) -> Tensor:
     require(0 not in steps, "a stride is zero")
     open_start, open_stop, ellipsis, new_axis, shrink = (
         [bool(mask >> index & 1) for index in range(len(starts))]
-        for mask in (layer.option(f"{name}_mask") for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis"))
+        for mask in (
+            layer.option(f"{name}_mask") for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
+        )
     )
     is_relative = layer.option("offset")
     skipped = source.rank - sum(not (a or b) for a, b in zip(ellipsis, new_axis, strict=True))
@@ -206,11 +208,16 @@ def _image_and_block(layer: Layer) -> tuple[Tensor, int]:
     return source, block
 
 
+def spread_blocks(layer: Layer, image: Tensor, down: int, across: int) -> Tensor:
+    """Each pixel's channels become a block of pixels."""
+    batch, height, width, depth = *image.shape[:3], image.shape[3] // (down * across)
+    split, shape = (batch, height, width, down, across, depth), (batch, height * down, width * across, depth)
+    return image if shape == image.shape else _shuffled(layer, image, split, (0, 1, 3, 2, 4, 5), shape)
+
+
 def depth_to_space(layer: Layer) -> Tensor:
     source, block = _image_and_block(layer)
-    batch, height, width, depth = *source.shape[:3], source.shape[3] // block**2
-    split, shape = (batch, height, width, block, block, depth), (batch, height * block, width * block, depth)
-    return _shuffled(layer, source, split, (0, 1, 3, 2, 4, 5), shape)
+    return spread_blocks(layer, source, block, block)
 
 
 def space_to_depth(layer: Layer) -> Tensor:
@@ -234,10 +241,14 @@ def _batch_blocks(layer: Layer, role: str) -> tuple[Tensor, list[int], Pairs]:
 
 def space_to_batch(layer: Layer) -> Tensor:
     source, (rows, columns), padding = _batch_blocks(layer, "padding")
-    padded = layer.add(Pad(padding), source)
+    # TFLite Micro pads with a stored 0, whatever the zero point.
+    padded = layer.add(Pad(padding, value=source.dequantize(np.zeros(())).item()), source)
     batch, height, width, depth = padded.shape
     height, width = height // rows, width // columns
-    split, shape = (batch, height, rows, width, columns, depth), (rows * columns * batch, height, width, depth)
+    split, shape = (
+        (batch, height, rows, width, columns, depth),
+        (rows * columns * batch, height, width, depth),
+    )
     moved = _shuffled(layer, padded, split, (2, 4, 0, 1, 3, 5), shape)
     return moved if layer.input().rank == 4 else without_axes(layer, moved, [2])
 
@@ -245,7 +256,10 @@ def space_to_batch(layer: Layer) -> Tensor:
 def batch_to_space(layer: Layer) -> Tensor:
     source, (rows, columns), crops = _batch_blocks(layer, "crop")
     batch, (height, width, depth) = source.shape[0] // (rows * columns), source.shape[1:]
-    split, shape = (rows, columns, batch, height, width, depth), (batch, height * rows, width * columns, depth)
+    split, shape = (
+        (rows, columns, batch, height, width, depth),
+        (batch, height * rows, width * columns, depth),
+    )
     whole = _shuffled(layer, source, split, (2, 3, 0, 4, 1, 5), shape)
     moved = layer.add(Slice.of(shape, [slice(before, -after or None) for before, after in crops]), whole)
     return moved if layer.input().rank == 4 else without_axes(layer, moved, [2])

@@ -90,7 +90,9 @@ def _converted(builder: Builder, tensor: Tensor, like: Tensor) -> Tensor:
     return builder.add(Requantize(), tensor, name=name, dtype=like.dtype, grid=like.grid)
 
 
-def _call(subgraphs: Sequence[Subgraph], caller: Scope, index: int, arguments: Sequence[Tensor]) -> list[Tensor]:
+def _call(
+    subgraphs: Sequence[Subgraph], caller: Scope, index: int, arguments: Sequence[Tensor]
+) -> list[Tensor]:
     require(0 < index < len(subgraphs), f"there is no subgraph {index} to call")
     limits.check_nesting(caller.depth + 1)
     scope = replace(caller, depth=caller.depth + 1, values={})
@@ -140,7 +142,11 @@ def _reads_placeholder(layer: Layer) -> bool:
     for declared in filter(None, layer.operator.inputs):
         tensor = layer.scope.values.get(declared)
         node = layer.builder.producers.get(tensor) if tensor else None
-        if node and isinstance(node.op, Foreign) and node.op.result_shapes[node.outputs.index(tensor)] is None:
+        if (
+            node
+            and isinstance(node.op, Foreign)
+            and node.op.result_shapes[node.outputs.index(tensor)] is None
+        ):
             return True
     return False
 
@@ -148,7 +154,9 @@ def _reads_placeholder(layer: Layer) -> bool:
 def _foreign(layer: Layer, reason: str) -> Sequence[Tensor]:
     operator, scope = layer.operator, layer.scope
     if not operator.outputs:
-        raise UnsupportedError(f"Planish cannot compile {operator.name}: {reason}. Export the model without it.")
+        raise UnsupportedError(
+            f"Planish cannot compile {operator.name}: {reason}. Export the model without it."
+        )
     inputs = tuple(scope.values[t] for t in operator.inputs if t in scope.values and t is not None)
     described: list[Tensor | None] = [None] * len(operator.outputs)
     for index, declared in enumerate(operator.outputs):

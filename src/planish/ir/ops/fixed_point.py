@@ -2,35 +2,46 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
 
-from planish.ir.arithmetic import Clamp, Requantization, high_multiply, rescale, rounding_shift, split_multiplier
+from planish.ir.arithmetic import (
+    Clamp,
+    Requantization,
+    high_multiply,
+    rescale,
+    rounding_shift,
+    split_multiplier,
+)
 from planish.ir.fixed_point import (
     fixed_log,
     inverse_sqrt,
     leading_zeros,
     normalized_reciprocal,
     sigmoid16,
+    sigmoid_steps,
     tanh16,
 )
-from planish.ir.graph import Node, require
+from planish.ir.graph import Node, Op, require
 from planish.ir.ops.elementwise import check_arithmetic
 from planish.ir.ops.softmax import SUM_INTEGER_BITS, Softmax
-from planish.ir.ops.unary import Function, Pointwise, interpolate
+from planish.ir.ops.unary import Function, interpolate
 from planish.ir.tensor import INT8, INT16, Array, DType, Grid, Shape, Tensor, round_ties_away
 
 Q15 = Grid.of(2**-15)
 
 
 @dataclass(frozen=True)
-class FixedGrid(Pointwise):
+class FixedGrid(Op):
     """An operator on one integer type whose output's grid is set by its arithmetic."""
 
     DTYPE: ClassVar[DType]
     GRID: ClassVar[Grid]
+
+    def shapes(self, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
+        return (inputs[0].shape,)
 
     def grid(self, inputs: Sequence[Tensor]) -> Grid:
         return self.GRID
@@ -68,8 +79,7 @@ class Squash(FixedGrid):
         return int(factor), shift
 
     def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
-        factor, shift = self.prescale(node)
-        steps = (values[0].astype(np.int64) * factor + (1 << shift >> 1)) >> shift
+        steps = sigmoid_steps(values[0], *self.prescale(node))
         return ((tanh16 if self.function == Function.TANH else sigmoid16)(steps),)
 
 
@@ -175,21 +185,23 @@ class Softmax16(RowFunction):
 
 
 @dataclass(frozen=True)
-class Quotient(Pointwise):
+class Quotient(Op):
     """Quantized division of tensors of one shape. Division by zero saturates, and 0 / 0 is 0."""
 
     clamp: Clamp = Clamp()
 
     def shapes(self, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
         require(inputs[0].shape == inputs[1].shape, "its operands have different shapes")
-        return super().shapes(inputs)
+        return (inputs[0].shape,)
 
     def kind(self, node: Node) -> str:
         return "div"
 
     def check(self, node: Node) -> None:
         check_arithmetic(node, node.inputs)
-        require(node.output.grid is not None and np.ndim(self.clamp.high) == 0, "it is not quantized per tensor")
+        require(
+            node.output.grid is not None and np.ndim(self.clamp.high) == 0, "it is not quantized per tensor"
+        )
 
     def requantization(self, node: Node) -> Requantization:
         left, right = node.inputs
@@ -205,3 +217,41 @@ class Quotient(Pointwise):
         scaled = rescale(quotient, scaling.multiplier[0], np.clip(shift, -31, 0))
         steps = np.select([shift >= 0, shift >= -31], [np.sign(left) << 17, scaled], 0)
         return (np.clip(steps + scaling.zero_point, scaling.low, scaling.high[0]),)
+
+
+Taps = tuple[tuple[int, int, int], ...]
+"""For each output index: two input indices, and the second one's weight in Q10."""
+
+
+@dataclass(frozen=True)
+class Bilinear(Op):
+    """Resizes a quantized channels-last image on its own grid, rounding once with ties away from zero."""
+
+    rows: Taps = field(repr=False)
+    columns: Taps = field(repr=False)
+
+    def shapes(self, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
+        shape = inputs[0].shape
+        require(len(shape) == 4, f"its input has shape {shape}, not (batch, height, width, channels)")
+        return ((shape[0], len(self.rows), len(self.columns), shape[3]),)
+
+    def kind(self, node: Node) -> str:
+        return "resize"
+
+    def check(self, node: Node) -> None:
+        check_arithmetic(node, node.inputs)
+        require(node.input.grid is not None and node.input.grid == node.output.grid, "it needs one grid")
+        for taps, size in zip((self.rows, self.columns), node.input.shape[1:3], strict=True):
+            fits = all(0 <= a < size and 0 <= b < size and 0 <= weight <= 2**10 for a, b, weight in taps)
+            require(fits and bool(taps), "it reads outside its input")
+
+    def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
+        image = values[0].astype(np.int64)
+        for axis, taps in ((1, self.rows), (2, self.columns)):
+            first, second, weights = np.transpose(taps)
+            weights = weights.reshape(-1, *[1] * (3 - axis))
+            image = image.take(first, axis) * (2**10 - weights) + image.take(second, axis) * weights
+        return (rounding_shift(image, 20),)
+
+    def macs(self, node: Node) -> int:
+        return 4 * node.output.size

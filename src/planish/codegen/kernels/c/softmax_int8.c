@@ -1,9 +1,7 @@
 #include <stdint.h>
 
-static inline int32_t planish_softmax_multiply(int32_t left, int32_t right)
-{
-    return (int32_t)(((int64_t)left * right + (INT32_C(1) << 30)) >> 31);
-}
+#include "high_multiply.c"
+#include "reciprocal.c"
 
 /* Softmax of one row, as `bits`-bit probabilities. `exponentials` holds, in Q31, the exponential of
    each distance below the maximum; it ends with the zero that all greater distances share. */
@@ -26,18 +24,11 @@ static void planish_softmax_int8(const int8_t *input, void *output, int32_t dept
         sum <<= 1;
         headroom++;
     }
-    /* The reciprocal of the sum, now in [1, 2), by three Newton steps in Q29. */
-    const int32_t half = (int32_t)(sum >> 1);
-    int32_t reciprocal = INT32_C(1515870810) + planish_softmax_multiply(half, INT32_C(-1010580540));
-    for (int step = 0; step < 3; step++) {
-        const int32_t error = (INT32_C(1) << 29) - planish_softmax_multiply(half, reciprocal);
-        reciprocal += 4 * planish_softmax_multiply(reciprocal, error);
-    }
-    reciprocal = reciprocal >= INT32_C(1) << 30 ? INT32_MAX : 2 * reciprocal;
+    const int32_t reciprocal = planish_reciprocal(sum);
     const int shift = 12 - headroom + 31 - bits;
     for (int32_t i = 0; i < depth; i++) {
         const int32_t distance = top - input[i];
-        const int32_t share = planish_softmax_multiply(reciprocal, exponentials[distance < farthest ? distance : farthest]);
+        const int32_t share = planish_high_multiply(reciprocal, exponentials[distance < farthest ? distance : farthest]);
         const int32_t level = shift > 31 ? 0 : ((share >> (shift - 1)) + 1) >> 1;
         const int32_t stored = (level < levels ? level : levels - 1) - levels / 2;
         if (bits == 8) {
