@@ -24,6 +24,7 @@ from planish.runtime.executable import Executable, find_emulator
 from planish.runtime.footprint import measure_footprint
 from planish.runtime.measure import measure
 from planish.runtime.toolchain import MissingTool, find_toolchain
+from tests.support.avx512 import without_avx512
 from tests.support.environment import unavailable
 
 STRICT = ("-std=c99", "-Wall", "-Wextra", "-Werror")
@@ -75,6 +76,8 @@ def random_samples(graph, count=2, seed=0):
 def run_compiled(graph, target, samples, *, compiler=None, flags=(), sanitize=False, **settings):
     """Each sample's outputs from the C, with state carried along and junk in the arena before each run."""
     code = generate(graph, target, **settings)
+    if code.manifest.target == "x86-avx512" and not cpu.runs_natively("x86-avx512"):
+        code = without_avx512(code)
     program = Executable.build(code, strict_options(code, compiler, flags, sanitize))
     return program.run(samples, [False] * len(samples), junk=True)[0]
 

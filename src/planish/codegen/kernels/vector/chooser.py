@@ -1,0 +1,44 @@
+"""Which vector kernel takes a layer."""
+
+from dataclasses import dataclass
+
+from planish.codegen.frame import Kernel
+from planish.codegen.kernels.convolution import Convolution
+from planish.codegen.kernels.vector.add import add_kernel
+from planish.codegen.kernels.vector.depthwise import depthwise_kernel
+from planish.codegen.kernels.vector.dot import dot_kernel
+from planish.codegen.kernels.vector.hooks import Products
+from planish.codegen.kernels.vector.wide import wide_kernel
+from planish.codegen.targets.target import Goal
+from planish.ir.graph import Node
+from planish.ir.ops.dot import Weighted
+from planish.ir.tensor import FLOAT32, INT16
+
+
+@dataclass(frozen=True)
+class VectorChooser:
+    """The hooks of one instruction set. Depthwise ones are tried in order, from the widest."""
+
+    dot: Products
+    depthwise: tuple[Products, ...]
+    float_dot: Products
+    float_depthwise: tuple[Products, ...]
+    wide_dot_product: str
+
+    def __call__(self, node: Node, goal: Goal) -> Kernel | None:
+        if goal == "size":
+            return None
+        if not isinstance(node.op, Weighted):
+            return add_kernel(node, self.dot.lanes)
+        layer = Convolution.of(node)
+        if layer.dtype == INT16:
+            return wide_kernel(layer, self.wide_dot_product)
+        is_float = layer.dtype == FLOAT32
+        if not is_float and layer.bits > 8:
+            return None
+        if layer.is_depthwise:
+            choices = self.float_depthwise if is_float else self.depthwise
+            return next(
+                (kernel for products in choices if (kernel := depthwise_kernel(layer, products))), None
+            )
+        return dot_kernel(layer, self.float_dot if is_float else self.dot, lean=goal == "ram")

@@ -1,0 +1,60 @@
+"""x86-64 with AVX2, and with AVX-512 and VNNI. Cycle figures are those of recent AMD and Intel cores."""
+
+from planish.codegen.kernels.vector.chooser import VectorChooser
+from planish.codegen.kernels.vector.hooks import Lanes, Products
+from planish.codegen.targets.target import Target
+from planish.ir.tensor import FLOAT32, INT8, INT16, UINT8
+
+_AVX2_INT8 = Products(
+    "avx2_int8",
+    Lanes("avx2_int8", 8, INT8, registers=16, finish_cycles=2.5, rescaled_order=(0, 2, 1, 3)),
+    unit=2,
+    staged=INT16,
+    temporaries=1,
+    latency=1.0,
+    filter_cycles=0.4,
+)
+_AVX2_FLOAT = Products("avx2_float", Lanes("avx2_float", 8, FLOAT32, 16, 1.0), unit=1, staged=FLOAT32)
+_AVX512_INT8 = Products(
+    "avx512_int8", Lanes("avx512_int8", 16, INT8, 32, 3.0), unit=4, staged=UINT8, offset=128
+)
+_AVX512_FLOAT = Products("avx512_float", Lanes("avx512_float", 16, FLOAT32, 32, 1.0), unit=1, staged=FLOAT32)
+
+_CACHE_BYTES = 4 << 20
+"""An arena that the outer caches hold costs no time, so speed gains nothing from a smaller one."""
+
+
+def _target(name: str, description: str, features: tuple[str, ...], chooser: VectorChooser) -> Target:
+    extensions = [feature.replace("_", "") for feature in features]
+    return Target(
+        name,
+        description,
+        "x86_64",
+        cflags=("-ftree-vectorize", *(f"-m{extension}" for extension in extensions)),
+        features=features,
+        choosers=(chooser,),
+        guard=" && ".join(
+            f"defined(__{macro}__)" for macro in ("GNUC", "x86_64", *map(str.upper, extensions))
+        ),
+        alignment=64,
+        channel_multiple=8,
+        call_cost=2000.0,
+        element_cost=16.0,
+        ample_ram=_CACHE_BYTES,
+    )
+
+
+AVX2 = _target(
+    "x86-avx2",
+    "x86-64 with AVX2 and FMA",
+    ("avx2", "fma"),
+    VectorChooser(_AVX2_INT8, (_AVX2_INT8,), _AVX2_FLOAT, (_AVX2_FLOAT,), "avx2_dot16"),
+)
+AVX512 = _target(
+    "x86-avx512",
+    "x86-64 with AVX-512 and VNNI",
+    ("avx2", "fma", "avx512f", "avx512bw", "avx512vl", "avx512_vnni"),
+    VectorChooser(
+        _AVX512_INT8, (_AVX512_INT8, _AVX2_INT8), _AVX512_FLOAT, (_AVX512_FLOAT, _AVX2_FLOAT), "avx2_dot16"
+    ),
+)
