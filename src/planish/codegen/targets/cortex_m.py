@@ -1,8 +1,29 @@
 """The Cortex-M cores without vector registers."""
 
-from planish.codegen.targets.target import Chooser, Target
+from collections.abc import Callable
+from functools import partial
 
-DSP_CHOOSERS: tuple[Chooser, ...] = ()
+from planish.codegen.frame import Kernel
+from planish.codegen.kernels.convolution import Convolution
+from planish.codegen.targets.target import Chooser, Goal, Target
+from planish.codegen.targets.thumb import dsp_dot
+from planish.ir.graph import Node
+from planish.ir.ops.dot import Weighted
+from planish.ir.tensor import INT8
+
+_LayerChooser = Callable[[Node, Convolution, Goal], Kernel | None]
+
+
+def _weighted(full: _LayerChooser, depthwise: _LayerChooser, node: Node, goal: Goal) -> Kernel | None:
+    if not isinstance(node.op, Weighted) or node.inputs[1].dtype != INT8:
+        return None
+    layer = Convolution.of(node)
+    if layer.is_depthwise:
+        return depthwise(node, layer, goal)
+    return full(node, layer, goal) if layer.groups == 1 else None
+
+
+DSP_CHOOSERS: tuple[Chooser, ...] = (partial(_weighted, dsp_dot.convolution_kernel, lambda *a: None),)
 
 # The kernels load and store words at any address, which -mno-unaligned-access forbids.
 DSP_GUARD = (

@@ -1,0 +1,124 @@
+"""Requantization in the DSP extension's instructions, from two words for each channel."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from planish.codegen.kernels.cheap_forms import AccumulatorRange, never_wraps, rounding_offset, step_edges
+from planish.codegen.kernels.convolution import Convolution
+from planish.codegen.targets.thumb.assembly import Assembly
+from planish.ir.arithmetic import Requantization, wrap32
+from planish.ir.tensor import Array
+
+_LEVELS = np.arange(-127, 128)[:, None]
+_LARGEST_DROP = 22
+"""256 output steps, shifted this far, leave room for the offset within 31 bits."""
+_NUDGES = (0, 1, -1, 2, -2, 3, -3)
+_PIVOTS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """Takes `(sum of stored activations times weights + start) << lift` to a saturated int8."""
+
+    start: Array
+    lift: int
+    words: Array
+    """(channels, 2)."""
+    parameter: int
+    """The one number that all channels share."""
+
+    def apply(self, assembly: Assembly, value: str, first: str, second: str, parameter: str | None) -> None:
+        """`first` and `second` hold the channel's words. A register may stand in for the parameter."""
+        raise NotImplementedError
+
+
+class Line(Scaling):
+    """Two instructions: `((value * slope >> 32) + offset) >> parameter`."""
+
+    def apply(self, assembly: Assembly, value: str, first: str, second: str, parameter: str | None) -> None:
+        assembly(f"smmla {value}, {value}, {first}, {second}")
+        if parameter:
+            assembly(f"asr {value}, {value}, {parameter}", f"ssat {value}, #8, {value}")
+        else:
+            assembly(f"ssat {value}, #8, {value}, asr #{self.parameter}")
+
+
+class TwoRoundings(Scaling):
+    """The reference's own steps, for right shifts. The parameter is the zero point."""
+
+    def apply(self, assembly: Assembly, value: str, first: str, second: str, parameter: str | None) -> None:
+        assembly(
+            # Twice the multiplier wraps to 2**32 less, which adding the value makes up for.
+            f"smmlar {value}, {value}, {first}, {value}",
+            f"add {value}, {value}, {value}, asr #31",
+            f"asrs {value}, {value}, {second}",
+            f"adc {value}, {value}, {parameter or f'#{self.parameter}'}",
+            f"ssat {value}, #8, {value}",
+        )
+
+
+def choose_scaling(layer: Convolution, shift: int) -> Scaling | None:
+    """The cheapest form for an int8 layer whose sums arrive shifted left by at most `shift` bits."""
+    requantization, reach = layer.requantization, layer.accumulator_range
+    assert requantization is not None
+    bias = layer.folded_bias().astype(np.int64)
+    if line := _fit_line(requantization, reach, bias, max(shift, 8)):
+        return line
+    largest = int(max(-reach[0].min(), reach[1].max()))
+    if largest << shift >= 2**31 or requantization.shift.max() >= 0:
+        return None
+    words = np.stack([wrap32(2 * requantization.multiplier), -requantization.shift], axis=1)
+    return TwoRoundings(bias, 0, words, requantization.zero_point)
+
+
+def _fit_line(requantization: Requantization, reach: AccumulatorRange, bias: Array, lift: int) -> Line | None:
+    """A slope and an offset for each channel that put every step of the output where the reference has it.
+
+    Both formulas never fall, so agreeing on the two sides of every step proves them equal. Sharing one shift
+    rounds the slopes; where that moves a step, a neighbouring slope or another origin moves it back.
+    """
+    if not never_wraps(requantization, reach):
+        return None
+    least, most = (requantization.apply(end) for end in reach)
+    real = np.where(most - least > 1, requantization.multiplier * 2.0 ** (requantization.shift - 31), 0.0)
+    drop = min(lift - 1 - int(np.frexp(real.max())[1]), _LARGEST_DROP)
+    if drop < 1:
+        return None
+    # Beyond the clamp the line may do as it likes, as long as it stays there.
+    floors = np.where(least > requantization.low, least, -129)
+    ceilings = np.where(most < requantization.high, most, 128)
+    edges = _edges(requantization, reach)
+    steps = (least < _LEVELS) & (most >= _LEVELS)
+    rising, falling = np.vstack([edges, reach[0]]), np.vstack([edges - 1, reach[1]])
+    at_least = np.vstack([np.where(steps, _LEVELS, -(2**20)), np.where(floors < -128, -(2**20), least)])
+    below = np.vstack([np.where(steps, _LEVELS, 2**20), np.where(ceilings > 127, 2**20, most + 1)])
+    # A channel with one step has its origin there, so that any slope will do.
+    lone_step = np.take_along_axis(edges, np.maximum(most + 127, 0)[None], axis=0)[0]
+    middle = np.where(most - least == 1, lone_step, (reach[0] + reach[1]) // 2)
+    ideal = np.maximum(np.round(real * 2.0 ** (32 - lift + drop)).astype(np.int64), 4)
+    origins, words = np.zeros_like(middle), np.zeros((len(middle), 2), np.int64)
+    left = np.arange(len(middle))
+    for nudge, pivot in ((nudge, pivot) for nudge in _NUDGES for pivot in range(_PIVOTS)):
+        origin, slope = middle[left] + pivot, np.minimum(ideal[left] + nudge, 2**31 - 1)
+        if np.maximum(origin - reach[0][left], reach[1][left] - origin).max() >= 2 ** (31 - lift):
+            return None
+        above, under = (((at[:, left] - origin) << lift) * slope >> 32 for at in (rising, falling))
+        lowest = ((at_least[:, left] << drop) - above).max(axis=0)
+        highest = ((below[:, left] << drop) - under).min(axis=0) - 1
+        offset = np.clip(least[left] << drop, lowest, highest)
+        found = (lowest <= highest) & (offset + above[-1] >= -(2**31)) & (offset + under[-1] < 2**31)
+        origins[left], words[left] = origin, np.stack([slope, offset], axis=1)
+        left = left[~found]
+        if not len(left):
+            return Line(bias - origins, lift, words, drop)
+    return None
+
+
+def _edges(requantization: Requantization, reach: AccumulatorRange) -> Array:
+    """The first accumulator of each level that has a step, searched for near the single rounding's."""
+    unit = 2.0 ** (31 - requantization.shift)
+    start = (_LEVELS - requantization.zero_point) * unit - rounding_offset(requantization)
+    near = np.clip(start / np.maximum(requantization.multiplier, 1), *reach).astype(np.int64)
+    bracket = np.maximum(near - 3, reach[0]), np.minimum(near + 4, reach[1])
+    return np.minimum(step_edges(requantization, bracket, _LEVELS), reach[1])
