@@ -1,0 +1,103 @@
+import errno
+import itertools
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from planish import storage
+from planish.errors import PlanishError
+
+OLD = {"net.c": b"old", "part/old.c": b"old", "net.json": b"old"}
+NEW = {"net.c": b"new", "extra.h": b"new", "net.json": b"new"}
+USERS = {"main.c": b"mine", "build/deep/main.o": b"mine"}
+
+# Sends itself a signal at one of the audit events that every file operation raises.
+INTERRUPTED = """
+import itertools, os, pathlib, sys
+from planish.storage import write_folder
+number, moment, events = int(sys.argv[2]), int(sys.argv[3]), itertools.count()
+sys.addaudithook(lambda event, _: next(events) == moment and os.kill(os.getpid(), number))
+write_folder(pathlib.Path(sys.argv[1]), {new}, {old})
+"""
+
+
+def fill(folder, files):
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+    return folder
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture(params=["from outside", "from inside"])
+def folder(request, tmp_path, monkeypatch):
+    path = fill(tmp_path / "out", OLD | USERS)
+    if request.param == "from inside":
+        monkeypatch.chdir(path)
+    return path
+
+
+def test_our_files_are_replaced_and_the_users_are_kept(folder):
+    storage.write_folder(folder, NEW, OLD)
+    assert contents(folder) == NEW | USERS
+    assert not (folder / "part").exists()
+    assert [path.name for path in folder.parent.iterdir()] == ["out"]
+    assert Path.cwd().exists()
+
+
+def test_a_users_file_is_not_overwritten(folder):
+    with pytest.raises(PlanishError, match=r"did not write .*main\.c"):
+        storage.write_folder(folder, {"main.c": b"new"}, OLD)
+    assert contents(folder) == OLD | USERS
+
+
+@pytest.mark.parametrize("files_that_fit", range(len(NEW)))
+def test_a_full_disk_changes_nothing(folder, files_that_fit, monkeypatch):
+    written = itertools.count()
+
+    def sync(_):
+        if next(written) >= files_that_fit:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", sync)
+    with pytest.raises(PlanishError, match="No space left"):
+        storage.write_folder(folder, NEW, OLD)
+    with pytest.raises(PlanishError, match="No space left"):
+        storage.write_file(folder / "net.c", b"new")
+    assert contents(folder.parent) == {f"out/{name}": data for name, data in (OLD | USERS).items()}
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+def test_a_signal_at_any_moment_leaves_the_old_output_or_the_new(tmp_path, number):
+    script, outcomes = INTERRUPTED.format(new=NEW, old=list(OLD)), []
+    for moment in itertools.count(0, 4):
+        folder = fill(tmp_path / str(moment) / "out", OLD | USERS)
+        command = [sys.executable, "-c", script, folder, str(int(number)), str(moment)]
+        status = subprocess.run(command, capture_output=True).returncode
+        outcomes.append([OLD | USERS, NEW | USERS].index(contents(folder)))
+        if status == 0:
+            break
+    assert outcomes == sorted(outcomes)
+    assert outcomes.count(0) > 3
+    assert outcomes.count(1) > 1
+
+
+def test_nothing_is_removed_through_a_link(tmp_path):
+    elsewhere, folder = fill(tmp_path / "elsewhere", {"old.c": b"mine"}), fill(tmp_path / "out", {"a": b""})
+    (folder / "part").symlink_to(elsewhere)
+    storage.write_folder(folder, NEW, OLD)
+    assert contents(elsewhere) == {"old.c": b"mine"}
+
+
+def test_a_file_is_written_through_a_link_and_into_new_folders(tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path / "a" / "b")
+    storage.write_file(tmp_path / "link", b"data")
+    assert (tmp_path / "link").is_symlink()
+    assert (tmp_path / "a" / "b").read_bytes() == b"data"
