@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from planish.api.quantizing import equalize, profile, quantize
     from planish.partition import Boundary, Port
     from planish.quant import Histogram, Profile
+    from planish.quant.packing import pack, unpack
 
 __all__ = [
     "Boundary",
@@ -27,8 +28,10 @@ __all__ = [
     "evaluate",
     "load",
     "load_build",
+    "pack",
     "profile",
     "quantize",
+    "unpack",
 ]
 
 # NumPy and ONNX take longer to import than `planish --help` may, so each name loads on first use.
@@ -40,6 +43,7 @@ _HOMES = {
     "api.quantizing": ("equalize", "profile", "quantize"),
     "partition": ("Boundary", "Port"),
     "quant": ("Histogram", "Profile"),
+    "quant.packing": ("pack", "unpack"),
 }
 
 if not TYPE_CHECKING:

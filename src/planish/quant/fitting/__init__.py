@@ -1,0 +1,42 @@
+"""Weights fitted to the float model's results, where plain rounding would only match its weights.
+
+Layer by layer, on inputs from the layers that are already quantized: refit the weights by least squares,
+search the scales, round while feeding each error forward, and set the bias so that the means match.
+"""
+
+from dataclasses import replace
+
+from planish.data import Samples
+from planish.data.progress import track
+from planish.ir.graph import Graph
+from planish.ir.ops.dot import Weighted
+from planish.quant.fitting.layer import LayerFit
+from planish.quant.fitting.moments import measure_moments
+from planish.quant.fitting.patches import Blocks
+from planish.quant.fitting.replay import Replay, collect_starts
+from planish.quant.fitting.rows import draw_rows
+from planish.quant.options import QuantizeOptions
+
+# The least number of rows to draw for a layer, and the number for each term of its sums.
+_ROWS = (4096, 16)
+_NARROW_ROWS = (16384, 64)
+
+
+def fit_weights(reference: Graph, quantized: Graph, samples: Samples, options: QuantizeOptions) -> Graph:
+    """`quantized` with new weights, weight scales and biases, at the same widths and on the same activations.
+
+    `reference` is the float graph that it came from, whose layers have the same names and order.
+    """
+    exact_nodes = {node.name: node for node in reference.nodes}
+    layers = [node for node in quantized.nodes if isinstance(node.op, Weighted) and node.input.grid]
+    if not layers:
+        return quantized
+    replay = Replay(reference, quantized, collect_starts(reference, samples), [node.name for node in layers])
+    for rounded in track(layers, "Fitting weights"):
+        exact, bits = exact_nodes[rounded.name], rounded.inputs[1].bits
+        blocks = Blocks.of(exact)
+        fewest, per_term = _ROWS if bits == 8 else _NARROW_ROWS
+        rows = draw_rows(replay, exact, rounded, max(fewest, per_term * blocks.terms))
+        moments = measure_moments(rows, blocks, per_output=bits < 8 or blocks.outputs == 1)
+        replay.quantized.replace(LayerFit.of(exact, rounded, moments).round(bits, options))
+    return replace(quantized, nodes=tuple(replay.quantized.nodes))

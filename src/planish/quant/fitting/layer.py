@@ -1,0 +1,140 @@
+"""The weights, scales and bias of one layer, from its moments."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from planish.ir.graph import InvalidGraph, Node
+from planish.ir.tensor import INT8, Array, Grid, Tensor
+from planish.ir.verifier import verify_node
+from planish.quant.fitting import rounding
+from planish.quant.fitting.moments import Moments
+from planish.quant.fitting.patches import Blocks
+from planish.quant.fitting.rounding import Metric
+from planish.quant.grids import allowed_scales, least_weight_scales, quantize_bias
+from planish.quant.options import Granularity, QuantizeOptions, Scheme
+
+# Damping, as a share of the inputs' variance: the first number, plus the second times terms over rows.
+_REFIT_DAMPING = (0.001, 1.0)
+_ROUNDING_DAMPING = (0.001, 0.5)
+# The variance, in steps, of an input that calibration never saw move.
+_LEAST_VARIANCE = 0.01
+# The scales to try, relative to the one that clips nothing.
+_LARGEST_RATIO = 1.3
+_SMALLEST_RATIOS = {4: 0.4, 3: 0.3, 2: 0.2}
+_DESCENTS = 2
+
+
+def _damped(moments: Moments, damping: tuple[float, float]) -> Array:
+    """The covariance, trusted less the fewer rows there are for each term."""
+    terms = np.arange(moments.covariance.shape[1])
+    variances = np.maximum(moments.covariance[:, terms, terms], 0)
+    share = damping[0] + damping[1] * len(terms) / moments.count[:, None]
+    damped = moments.covariance.copy()
+    damped[:, terms, terms] += (
+        share * (variances + variances.mean(axis=1, keepdims=True)) / 2 + _LEAST_VARIANCE
+    )
+    return damped
+
+
+@dataclass(frozen=True)
+class LayerFit:
+    """The best real weights for a layer's quantized inputs, ready to be rounded to any width."""
+
+    exact: Node
+    rounded: Node
+    moments: Moments
+    target: Array
+    """(sets, outputs, terms)"""
+    metric: Metric
+
+    @staticmethod
+    def of(exact: Node, rounded: Node, moments: Moments) -> "LayerFit":
+        """Damped least squares, which pulls toward the float weights. A filter of zeros stays one."""
+        change = np.linalg.solve(_damped(moments, _REFIT_DAMPING), moments.cross).mT / rounded.input.scale
+        original = Blocks.of(exact).split_weights(exact.inputs[1].data).reshape(change.shape)
+        target = original + change * original.any(axis=2, keepdims=True)
+        return LayerFit(exact, rounded, moments, target, Metric.of(_damped(moments, _ROUNDING_DAMPING)))
+
+    def round(self, bits: int, options: QuantizeOptions) -> Node:
+        """The quantized node with fitted constants, or as it was if those could overflow."""
+        source, stored, stored_bias = self.rounded.inputs
+        levels, scales = self._search(bits, options)
+        blocks = Blocks.of(self.exact)
+        channel_scales = blocks.join_weights(scales)[
+            : 1 if options.granularity == Granularity.TENSOR else None, 0
+        ]
+        grid = Grid.of(channel_scales, bits=None if bits == 8 else bits)
+        weights = Tensor.constant(stored.name, blocks.join_weights(levels).reshape(stored.shape), INT8, grid)
+        bias = self._bias(levels * scales[..., None])
+        reach = np.abs(bias) / channel_scales / source.scale
+        if source.dtype == INT8:
+            reach += 255 * np.abs(blocks.join_weights(levels)).sum(axis=1, dtype=np.float64)
+        if not reach.max() < 2**31 - 2**10:
+            return self.rounded
+        constants = weights, quantize_bias(Tensor.constant(stored_bias.name, bias), source, grid)
+        fitted = replace(self.rounded, inputs=(source, *constants))
+        try:
+            verify_node(fitted)
+        except InvalidGraph:
+            return self.rounded
+        return fitted
+
+    def _bias(self, weights: Array) -> Array:
+        """The bias that gives these weights the wanted mean."""
+        blocks, (_, original, bias) = Blocks.of(self.exact), self.exact.inputs
+        change = weights - blocks.split_weights(original.data).reshape(weights.shape)
+        drift = (change * self.moments.input_mean[:, None]).sum(axis=2) * self.rounded.input.scale
+        return np.asarray(bias.data + blocks.join_weights(self.moments.miss_mean - drift).sum(axis=1))
+
+    def _search(self, bits: int, options: QuantizeOptions) -> tuple[Array, Array]:
+        """The levels, and a scale for each output of each set."""
+        target, metric = self.target, self.metric
+        limits = (-127, 127) if bits == 8 else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+        tied = _tied_axes(Blocks.of(self.exact), options)
+        covering, least = (
+            np.broadcast_to(scales.max(tied, keepdims=True), scales.shape)
+            for scales in self._scale_bounds(limits, options)
+        )
+        ratios = _ratios(bits, target.shape[2], options)
+        candidates = allowed_scales(np.maximum(covering[..., None] * ratios, least[..., None]), options)
+        if tied:
+            costs, _ = rounding.try_scales(target, candidates, metric, limits)
+            winners = costs.sum(tied, keepdims=True).argmin(axis=2, keepdims=True)
+            candidates = np.take_along_axis(candidates, winners, 2)
+        costs, levels = rounding.try_scales(target, candidates, metric, limits)
+        scales = np.take_along_axis(candidates, costs.argmin(axis=2, keepdims=True), 2)[..., 0]
+        for _ in range(_DESCENTS if bits < 8 else 0):
+            levels = rounding.descend(target / scales[..., None], levels, metric, limits)
+            if not tied and options.scheme != Scheme.POWER_OF_TWO:
+                scales = np.maximum(rounding.best_scales(target, levels, metric, scales), least)
+        return levels, scales
+
+    def _scale_bounds(self, limits: tuple[int, int], options: QuantizeOptions) -> tuple[Array, Array]:
+        """The scales that clip nothing, and those below which the accumulator could overflow."""
+        blocks, (source, stored, _) = Blocks.of(self.exact), self.rounded.inputs
+        assert stored.grid is not None
+        rows = blocks.join_weights(self.target)
+        covering = np.maximum(rows.max(axis=1) / limits[1], rows.min(axis=1) / limits[0])
+        if options.granularity == Granularity.CHANNEL or not covering.any():
+            # A filter of zeros keeps the scale that was chosen for its bias.
+            covering = np.where(covering > 0, covering, stored.grid.scales)
+        least = least_weight_scales(rows, self._bias(self.target), source)
+        shape = self.target.shape[:2]
+        return np.resize(covering, shape), np.resize(least, shape)
+
+
+def _tied_axes(blocks: Blocks, options: QuantizeOptions) -> tuple[int, ...]:
+    """The axes of (sets, outputs) along which the scale must be the same."""
+    return (0, 1) if options.granularity == Granularity.TENSOR else (0,) if blocks.segments > 1 else ()
+
+
+def _ratios(bits: int, terms: int, options: QuantizeOptions) -> Array:
+    per_tensor = options.granularity == Granularity.TENSOR
+    if options.scheme == Scheme.POWER_OF_TWO:
+        return 0.5 ** np.arange(5 if per_tensor else 4)
+    if bits == 8:
+        return np.geomspace(1, 0.4, 6) if per_tensor else np.ones(1)
+    # Few terms can all fall near levels by luck, so short sums gain most from many tries.
+    count = int(np.clip(4096 // terms, 16, 256))
+    return np.geomspace(_LARGEST_RATIO, _SMALLEST_RATIOS[bits] / (4 if per_tensor else 1), count)

@@ -1,0 +1,90 @@
+"""The means and covariances of a layer's rows, which are all that least squares needs of them."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from planish.ir.tensor import FLOAT32, Array
+from planish.quant.fitting.patches import Blocks
+from planish.quant.fitting.rows import Rows
+
+_MOST_OWN_ENTRIES = 1 << 25
+# What a row counts where the activation hides its error. Other data may not be hidden there.
+_HIDDEN_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Moments:
+    """For each set of outputs that share their inputs and their rows: a block, or a single output."""
+
+    count: Array
+    """(sets,)"""
+    input_mean: Array
+    """(sets, terms)"""
+    miss_mean: Array
+    """(sets, outputs)"""
+    covariance: Array
+    """(sets, terms, terms)"""
+    cross: Array
+    """(sets, terms, outputs): the covariance of the inputs with the misses."""
+
+
+class _Sums:
+    """Sums of products, of inputs that end in a column of ones."""
+
+    def __init__(self, sets: int, terms: int, outputs: int) -> None:
+        self.squares = np.zeros((sets, terms + 1, terms + 1))
+        self.cross = np.zeros((sets, terms + 1, outputs))
+
+    def add(self, extended: Array, misses: Array, sets: slice = slice(None)) -> None:
+        self.squares[sets] += extended.mT @ extended
+        self.cross[sets] += extended.mT @ misses
+
+    def add_active(self, extended: Array, misses: Array, active: Array) -> None:
+        """Adds to each output's own set the rows where it is active."""
+        blocks, _, outputs = active.shape
+        for output in range(outputs):
+            sets, own_misses = slice(output, None, outputs), misses[..., output, None]
+            if blocks == 1:
+                kept = np.flatnonzero(active[0, :, output])
+                self.add(extended[0, kept], own_misses[0, kept], sets)
+            else:
+                self.add(extended * active[..., output, None], own_misses, sets)
+
+    def finish(self, origin: Array) -> Moments:
+        count = self.squares[:, -1, -1].copy()
+        self.squares /= count[:, None, None]
+        self.cross /= count[:, None, None]
+        mean, miss_mean = self.squares[:, -1, :-1], self.cross[:, -1]
+        covariance, cross = self.squares[:, :-1, :-1], self.cross[:, :-1]
+        covariance -= mean[:, :, None] * mean[:, None]
+        cross -= mean[:, :, None] * miss_mean[:, None]
+        return Moments(count, mean + origin, miss_mean, covariance, cross)
+
+
+def measure_moments(chunks: Iterator[Rows], blocks: Blocks, per_output: bool) -> Moments:
+    """With `per_output`, if memory allows, each output has its own, mostly of its active rows."""
+    first = next(chunks)
+    # Float32 products about a point near the mean lose nothing to it.
+    origin = np.rint(first.inputs.mean(axis=1))
+    shared, own, outputs = _Sums(blocks.count, blocks.terms, blocks.outputs), None, blocks.outputs
+    if (
+        per_output
+        and first.active is not None
+        and blocks.count * outputs * blocks.terms**2 <= _MOST_OWN_ENTRIES
+    ):
+        own = _Sums(blocks.count * outputs, blocks.terms, 1)
+    for rows in itertools.chain([first], chunks):
+        extended = np.ones((*rows.inputs.shape[:2], blocks.terms + 1), FLOAT32)
+        np.subtract(rows.inputs, origin[:, None], out=extended[..., :-1])
+        shared.add(extended, rows.misses)
+        if own and rows.active is not None:
+            own.add_active(extended, rows.misses, rows.active)
+    if own is None:
+        return shared.finish(origin)
+    for output in range(outputs):
+        own.squares[output::outputs] += _HIDDEN_SHARE * shared.squares
+        own.cross[output::outputs] += _HIDDEN_SHARE * shared.cross[..., output, None]
+    return own.finish(np.repeat(origin, outputs, axis=0))
