@@ -11,11 +11,12 @@ import onnx
 
 from planish.formats.onnx.writer import write_onnx
 from planish.ir.arithmetic import Clamp
-from planish.ir.graph import Preprocessing, State
+from planish.ir.graph import Node, Preprocessing, State
 from planish.ir.ops.dot import Conv, Dense, MatMul
 from planish.ir.ops.elementwise import COMPARISONS, QUANTIZED_COMBINES, Binary, Combine, Select
-from planish.ir.ops.fixed_point import L2Normalize, LogSoftmax8, Quotient, Softmax16, Squash
+from planish.ir.ops.fixed_point import Bilinear, L2Normalize, LogSoftmax8, Quotient, Softmax16, Squash
 from planish.ir.ops.indexing import Scatter, TopIndices
+from planish.ir.ops.integer_recurrent import IntegerLstm, IntegerSvdf
 from planish.ir.ops.interpolate import Interpolate
 from planish.ir.ops.movement import Border, Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from planish.ir.ops.recurrent import GATES, Cell, Recurrent
@@ -54,6 +55,7 @@ def every_operator():
     _float_only(real)
     _integer_only(real, whole)
     _quantized_only(small, wide, real.x)
+    _integer_memory(small)
     inputs = {tensor.name: tensor for tensor in (real.x, small.x, wide, whole)}
     results = [(node, tensor) for node in real.nodes for tensor in node.outputs]
     outputs = {f"{index}:{node.kind}": tensor for index, (node, tensor) in enumerate(results)}
@@ -135,6 +137,7 @@ def _quantized_only(net, wide, real):
         (Softmax16(0.5), wide),
         (LogSoftmax8(), net.x),
         (L2Normalize(), net.x),
+        (Bilinear(((0, 1, 256), (3, 3, 0)), ((1, 2, 900),)), net.x),
     ):
         net.add(op, source, name="fixed_point")
     net.add(Quotient(Clamp(-1, 2)), net.x, net.clip(net.x), name="quotient", grid=net.new_grid())
@@ -146,6 +149,26 @@ def _quantized_only(net, wide, real):
         weights = Tensor.constant("weights", levels, INT8, Grid.of([0.1, 0.2, 0.3], bits=bits))
         bias = Tensor.constant("bias", [-50, 0, 70], bias_dtype, Grid.of(1.0))
         net.add(Conv(), source, weights, bias, name="conv")
+
+
+def _integer_memory(net):
+    def constant(shape, dtype, scale, zero_point=0):
+        return Tensor.constant(
+            "constant", net.random.integers(-99, 99, shape), dtype, Grid.of(scale, zero_point)
+        )
+
+    def add(op, inputs, likes):
+        outputs = (
+            Tensor("result", s, t.dtype, t.grid) for s, t in zip(op.shapes(inputs), likes, strict=True)
+        )
+        net.append(Node("memory", op, inputs, tuple(outputs)))
+
+    states = constant((2, 2), INT8, 1 / 100, 3), constant((2, 2), INT16, 2**-6)
+    weights = constant((8, 6), INT8, 0.002), constant((8, 2), INT8, 0.01), constant(8, INT32, 1)
+    add(IntegerLstm(1.25), (net.reshape(net.x, (2, 2, 6)), *weights, *states), states)
+    history = constant((2, 4, 3), INT16, 0.01)
+    weights = constant((4, 12), INT8, 0.002), constant((4, 3), INT16, 0.003), constant(2, INT32, 1)
+    add(IntegerSvdf(), (net.reshape(net.x, (2, 12)), *weights, history), (net.x, history))
 
 
 if __name__ == "__main__":

@@ -185,10 +185,10 @@ def assert_same_graph(graph, other):
     assert flattened(graph) == flattened(other)
 
 
-def assert_runs_alike_in_onnx_runtime(graph, model, **options):
+def assert_runs_alike_in_onnx_runtime(graph, model):
     """Quantized outputs may differ by one step, since ONNX Runtime rounds once and in float."""
     inputs = random_inputs(graph)
-    session = Session(model, **options)
+    session = Session(model)
     states = zip(session.inputs[len(inputs) :], map(initial_value, graph.states), strict=True)
     actual = session.run(inputs | dict(states))
     for name, expected in run(graph, inputs).items():

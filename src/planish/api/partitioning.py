@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -24,7 +25,7 @@ from planish.ir.ops.dot import Weighted
 from planish.ir.selection import select_layers
 from planish.ir.tensor import FLOAT32, Tensor
 from planish.ir.typed_json import to_json
-from planish.partition import Partition, quantize_parts, split
+from planish.partition import Partition, Subgraph, quantize_parts, split
 from planish.partition.splitting import SharedState
 from planish.passes import simplify
 from planish.quant import QuantizeOptions
@@ -137,7 +138,7 @@ def _describe(
         "preprocessing": to_json(graph.preprocessing),
         "layers": [layer for manifest in manifests for layer in manifest["layers"]],
         "quantized": any(manifest["quantized"] for manifest in manifests),
-        "summary": [_sentence(entry) for entry in entries],
+        "summary": [_sentence(e["path"], part) for e, part in zip(entries, partition.parts, strict=True)],
     }
 
 
@@ -153,7 +154,6 @@ def _describe_state(shared: SharedState) -> Json:
     }
 
 
-def _sentence(entry: Json) -> str:
-    layers, place = entry["layers"], "is compiled" if entry["compiled"] else "runs in ONNX Runtime"
-    span = f"{len(layers)} layers, from {layers[0]} to {layers[-1]}" if layers[1:] else "".join(layers)
-    return f"{entry['path']} {place}: {span or 'no layers'}."
+def _sentence(path: str, part: Subgraph) -> str:
+    kinds = ", ".join(f"{count} {kind}" for kind, count in Counter(n.kind for n in part.graph.nodes).items())
+    return f"{path} {'is compiled' if part.compiled else 'runs in ONNX Runtime'}: {kinds or 'no layers'}."

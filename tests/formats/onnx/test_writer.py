@@ -5,10 +5,12 @@ import numpy as np
 import onnx
 import pytest
 
+from planish.codegen import Settings, generate
 from planish.formats import read_model
 from planish.formats.onnx.session import Session
 from planish.formats.onnx.stored import read_stored
 from planish.formats.onnx.writer import write_onnx
+from planish.formats.tflite import read_tflite
 from planish.ir.ops.elementwise import Combine
 from planish.passes import simplify
 from tests.support.environment import corpus, package
@@ -16,19 +18,21 @@ from tests.support.every_operator import every_operator
 from tests.support.graphs import (
     Network,
     assert_runs_alike_in_onnx_runtime,
+    assert_same_function,
     assert_same_graph,
     random_graph,
     random_inputs,
 )
+from tests.support.tflite_cases import TYPES, cases_for, random_model
 
 
-@pytest.mark.parametrize("integer_kernels", [False, True])
-def test_every_operator_is_standard_onnx_that_onnx_runtime_runs(integer_kernels):
+def test_every_operator_is_standard_onnx_that_onnx_runtime_runs():
     graph = every_operator()
     model = write_onnx(graph)
     onnx.checker.check_model(model, full_check=True)
     assert (model.ir_version, [(o.domain, o.version) for o in model.opset_import]) == (10, [("", 21)])
-    assert_runs_alike_in_onnx_runtime(graph, model, integer_kernels=integer_kernels)
+    assert_runs_alike_in_onnx_runtime(graph, model)
+    package("onnxruntime").InferenceSession(model.SerializeToString())  # With all its fusions, too.
 
 
 def test_random_float_graphs_run_alike_whichever_order_their_images_are_held_in():
@@ -69,10 +73,30 @@ def test_onnx_runtime_chooses_integer_kernels_for_an_int8_network(tmp_path):
     options = runtime.SessionOptions()
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     options.add_session_config_entry("session.qdqisint8allowed", "1")  # The default on Arm only.
+    options.add_session_config_entry("session.x64quantprecision", "1")
     options.optimized_model_filepath = str(tmp_path / "fused.onnx")
     runtime.InferenceSession(write_onnx(graph).SerializeToString(), options)
     operators = Counter(node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node)
     assert (operators["QLinearConv"], operators["QGemm"], operators["QLinearAdd"]) == (9, 1, 3)
+
+
+@pytest.mark.parametrize("name", ["mlperf_tiny/kws_int8", "mlperf_tiny/resnet8_int8", "mlperf_tiny/ad_int8"])
+def test_without_its_metadata_a_plain_int8_network_still_gives_the_same_bits(name):
+    graph = simplify(read_model(corpus(f"{name}.tflite")))
+    model = write_onnx(graph)
+    del model.metadata_props[:]
+    assert_same_function(graph, simplify(read_model(model)))
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_every_tflite_operator_is_saved_as_onnx_that_loads_and_compiles_to_the_same_c(dtype):
+    graph = simplify(read_tflite(random_model(cases_for(dtype), dtype)))
+    model = write_onnx(graph)
+    Session(model)
+    reloaded = simplify(read_model(model))
+    assert_same_graph(graph, reloaded)
+    if dtype == "INT16":  # The fewest layers to generate.
+        assert generate(reloaded, Settings()).files == generate(graph, Settings()).files
 
 
 @pytest.mark.parametrize("opset", [11, 21, 23])

@@ -14,8 +14,9 @@ from planish.formats import limits
 from planish.ir.graph import Graph, Node, Op, State, require
 from planish.ir.ops.dot import Conv, Dense, MatMul
 from planish.ir.ops.elementwise import Binary, Select
-from planish.ir.ops.fixed_point import L2Normalize, LogSoftmax8, Quotient, Softmax16, Squash
+from planish.ir.ops.fixed_point import Bilinear, L2Normalize, LogSoftmax8, Quotient, Softmax16, Squash
 from planish.ir.ops.indexing import Scatter, TopIndices
+from planish.ir.ops.integer_recurrent import IntegerLstm, IntegerSvdf
 from planish.ir.ops.interpolate import Interpolate
 from planish.ir.ops.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from planish.ir.ops.recurrent import Recurrent
@@ -62,6 +63,9 @@ OPERATORS: Mapping[str, tuple[type[Op], int | None]] = {
     "log_softmax8": (LogSoftmax8, 1),
     "l2_normalize": (L2Normalize, 1),
     "quotient": (Quotient, 2),
+    "bilinear": (Bilinear, 1),
+    "integer_lstm": (IntegerLstm, 6),
+    "integer_svdf": (IntegerSvdf, 5),
 }
 """By its stored name, each operator and how many inputs it takes, if that is fixed."""
 

@@ -16,18 +16,16 @@ _FATAL_ONLY = 4
 class Session:
     """A model in ONNX Runtime, on the calling thread. Many threads may run one session.
 
-    By default a quantized layer is computed in float between its conversions, which gives the same
-    numbers on every processor. `integer_kernels` lets ONNX Runtime fuse them, which is faster.
+    A quantized layer is computed in float between its conversions. ONNX Runtime's integer kernels
+    would saturate their sums on x86 processors without VNNI.
     """
 
-    def __init__(self, model: onnx.ModelProto, *, integer_kernels: bool = False) -> None:
+    def __init__(self, model: onnx.ModelProto) -> None:
         runtime = _import_runtime()
         options = runtime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = _FATAL_ONLY
-        options.add_session_config_entry("session.disable_quant_qdq", "0" if integer_kernels else "1")
-        # Without VNNI, x86 kernels otherwise saturate their 16-bit sums of two products.
-        options.add_session_config_entry("session.x64quantprecision", "1" if integer_kernels else "0")
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
         try:
             self._session = runtime.InferenceSession(
                 model.SerializeToString(), options, providers=["CPUExecutionProvider"], enable_fallback=False

@@ -14,9 +14,10 @@ from planish.ir.builder import Names
 from planish.ir.graph import Graph, Op
 from planish.ir.ops.dot import Conv, Dense, MatMul
 from planish.ir.ops.elementwise import Binary, Select
-from planish.ir.ops.fixed_point import L2Normalize, LogSoftmax8, Quotient, Softmax16, Squash
+from planish.ir.ops.fixed_point import Bilinear, L2Normalize, LogSoftmax8, Quotient, Softmax16, Squash
 from planish.ir.ops.foreign import Foreign
 from planish.ir.ops.indexing import Scatter, TopIndices
+from planish.ir.ops.integer_recurrent import IntegerLstm, IntegerSvdf
 from planish.ir.ops.interpolate import Interpolate
 from planish.ir.ops.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from planish.ir.ops.recurrent import Recurrent
@@ -60,6 +61,9 @@ WRITERS: Mapping[type[Op], Callable[..., None]] = {
     LogSoftmax8: fixed_point.write_log_softmax8,
     L2Normalize: fixed_point.write_l2_normalize,
     Quotient: fixed_point.write_quotient,
+    Bilinear: fixed_point.write_bilinear,
+    IntegerLstm: recurrent.write_integer_lstm,
+    IntegerSvdf: recurrent.write_integer_svdf,
     Foreign: foreign.write_foreign,
 }
 

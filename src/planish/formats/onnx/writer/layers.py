@@ -16,7 +16,7 @@ from planish.ir.ops.interpolate import Interpolate
 from planish.ir.ops.reduce import ArgReduce, Fold, Pool, Reduce
 from planish.ir.ops.softmax import Softmax
 from planish.ir.ops.window import Window
-from planish.ir.tensor import FLOAT32, INT64, Grid
+from planish.ir.tensor import FLOAT32, INT64, Grid, Tensor
 
 _REDUCTIONS = {
     Fold.MEAN: "ReduceMean",
@@ -29,7 +29,7 @@ _NO_PADDING = Window().padding
 
 
 def write_conv(values: Values, node: Node, op: Conv) -> None:
-    inputs = values.real(node.input, True), values.real(node.inputs[1], True), _bias(values, node)
+    inputs = values.real(node.input, True), values.real(node.inputs[1], True), real_bias(values, *node.inputs)
     result = values.add("Conv", *inputs, main=True, group=op.groups, **_window(op.window))
     define_clamped(values, node.output, result, op.clamp, True)
 
@@ -40,15 +40,14 @@ def write_dense(values: Values, node: Node, op: Dense) -> None:
         rows = math.prod(source.shape[:-1])
         source, output = (replace(t, shape=(rows, t.shape[-1]), value=None) for t in (source, output))
         reshape(values, node.input, source)
-    inputs = values.real(source), values.real(node.inputs[1]), _bias(values, node)
+    inputs = values.real(source), values.real(node.inputs[1]), real_bias(values, *node.inputs)
     define_clamped(values, output, values.add("Gemm", *inputs, main=True, transB=1), op.clamp, False)
     if output is not node.output:
         reshape(values, output, node.output)
 
 
-def _bias(values: Values, node: Node) -> str:
+def real_bias(values: Values, source: Tensor, weights: Tensor, bias: Tensor) -> str:
     """The real bias. A quantized one is on the accumulator's scale, whatever its own grid says."""
-    source, weights, bias = node.inputs
     if weights.grid is None:
         return values.real(bias)
     scaled = replace(bias, grid=Grid.of(np.float32(source.scale) * weights.grid.broadcast_scales(1)))
@@ -106,19 +105,23 @@ def write_arg_reduce(values: Values, node: Node, op: ArgReduce) -> None:
 
 def write_top_indices(values: Values, node: Node, op: TopIndices) -> None:
     values.add("TopK", values.real(node.input), values.array([op.count]), main=True, largest=int(op.largest))
-    values.nodes[-1].output.append(values.fresh(f"{node.name}/indices"))
-    values.define(node.output, values.nodes[-1].output[1])
+    values.define(node.output, values.outputs(2)[1])
 
 
 def write_interpolate(values: Values, node: Node, op: Interpolate) -> None:
     first = values.is_first(node.input)
-    source, axis = values.real(node.input, first), placed(op.axis, first)
-    along = (-1, *[1] * (node.input.rank - 1 - axis))
-    terms = []
+    values.define(
+        node.output, interpolated(values, values.real(node.input, first), node.input.rank, op, first), first
+    )
+
+
+def interpolated(values: Values, real: str, rank: int, op: Interpolate, first: bool) -> str:
+    axis, terms = placed(op.axis, first), []
     for indices, weights in zip(np.transpose(op.indices), np.transpose(op.weights), strict=True):
-        tap = values.add("Gather", source, values.array(indices), axis=axis)
-        terms.append(values.add("Mul", tap, values.array(weights.reshape(along), FLOAT32)))
-    values.define(node.output, values.add("Sum", *terms, main=True), first)
+        tap = values.add("Gather", real, values.array(indices), axis=axis)
+        along = weights.reshape(-1, *[1] * (rank - 1 - axis))
+        terms.append(values.add("Mul", tap, values.array(along, FLOAT32)))
+    return values.add("Sum", *terms, main=True)
 
 
 def write_softmax(values: Values, node: Node, op: Softmax) -> None:

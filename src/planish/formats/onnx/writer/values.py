@@ -57,6 +57,12 @@ class Values:
         self.nodes.append(helper.make_node(operator, inputs, [self.fresh(name)], name, **attributes))
         return str(self.nodes[-1].output[0])
 
+    def outputs(self, count: int) -> list[str]:
+        """Gives the node that was added last so many outputs."""
+        node = self.nodes[-1]
+        node.output.extend(self.fresh(node.name) for _ in range(1, count))
+        return list(node.output)
+
     def array(self, values: ArrayLike, dtype: DType = INT64, name: str = "constant") -> str:
         """An initializer for an operator's parameter. Equal ones are written once."""
         array = np.asarray(values).astype(dtype)
@@ -152,7 +158,10 @@ class Values:
         assert tensor.grid is not None
         scales = tensor.grid.broadcast_scales(1)
         name = self.scale_initializers[tensor.grid.scales] = self.array(scales, FLOAT32, "scale")
-        return name, self.array(np.full(scales.shape, tensor.zero_point), _file_dtype(tensor), "zero_point")
+        zero_points = np.full(scales.shape, tensor.zero_point).astype(_file_dtype(tensor))
+        if tensor.is_constant:  # ONNX Runtime cannot make weights unsigned where they share a zero point.
+            return name, self._initializer(zero_points, f"{self.layer}/zero_point")
+        return name, self.array(zero_points, zero_points.dtype, "zero_point")
 
     def _zero_point(self, tensor: Tensor) -> str:
         return self.array(tensor.zero_point, tensor.dtype, "zero_point")
