@@ -6,7 +6,7 @@ from tests.support.node_cases import merged, merged_faults, standard_cases
 
 FEWEST_PASSING = 1050
 """Of the cases of onnx 1.24. Raise it when an operator is added."""
-CASES_IN_ONE_BUILD = 150
+CASES_IN_ONE_BUILD = 50
 
 
 def test_the_count_of_passing_cases_does_not_fall():

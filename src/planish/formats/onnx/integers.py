@@ -157,6 +157,8 @@ class _Fusion:
                 parts = [self._computed(tensor, inner) for tensor in moved]
                 result = self._like(node, op, *parts, *node.inputs[len(moved) :])
                 return result if inner == target else self._moved(node, result, target)
+            case Interpolate():
+                return self._moved(node, self._interpolated(node, target), target)
             case Weighted():
                 return self._weighted(node, op, node.inputs[2].data, target)
             case Binary(Combine.ADD) if layer := self._biased_layer(node):
@@ -174,10 +176,6 @@ class _Fusion:
                 return self._moved(node, result, target)
             case Pool():
                 return self._average(node, op, target)
-            case Interpolate():
-                stored = self._computed(node.input, replace(target, clamp=Clamp()))
-                require(stored.grid == self._exact_grid(node.input), "it changes its grid")
-                return self._moved(node, self._like(node, op, stored), target)
             case Softmax():
                 direct = target.grid == PROBABILITY_GRIDS[target.dtype]
                 probabilities = target if direct else _Target(INT16, PROBABILITY_GRIDS[INT16])
@@ -186,10 +184,15 @@ class _Fusion:
                 )
         return self._table(node, target)
 
-    def _exact_grid(self, real: Tensor) -> Grid | None:
-        while isinstance((producer := self._producer(real)).op, Interpolate):
-            real = producer.input
-        return self._exact(real).grid
+    def _interpolated(self, node: Node, target: _Target) -> Tensor:
+        """The axes of one resize. An int8 one that changes its grid goes through int16, to round once."""
+        before = self._producer(node.input)
+        if isinstance(before.op, Interpolate):
+            return self._like(node, node.op, self._interpolated(before, target))
+        source = self._exact(node.input)
+        if source.dtype == INT8 and source.grid != target.grid:
+            source = self._moved(before, source, _Target(INT16, Grid.of(source.scale / 64)))
+        return self._like(node, node.op, source)
 
     def _moved(self, node: Node, stored: Tensor, target: _Target) -> Tensor:
         """Integers on another grid, or clamped, as far as the target asks for either."""
