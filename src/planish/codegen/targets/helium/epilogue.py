@@ -1,0 +1,157 @@
+"""Requantization of 32-bit lanes: from sums to stored outputs, with the reference's two roundings."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from planish.codegen.kernels.cheap_forms import AccumulatorRange, never_wraps, rounds_once
+from planish.codegen.targets.helium.routine import Cursor, Lanes, Routine
+from planish.ir.arithmetic import Requantization, rescale, short_multiplier
+from planish.ir.tensor import INT8, INT32, Array, DType
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """Instructions on each vector of `{sums}`. They may use a number for each channel, as `{value}`."""
+
+    lines: tuple[str, ...]
+    values: Array | None = None
+    takes_scalar: bool = False
+    """Whether a core register can stand for `{value}`."""
+
+    @property
+    def table(self) -> Array | None:
+        """The values, unless one number serves all channels."""
+        return None if self.values is None or (self.values == self.values[0]).all() else self.values
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    steps: tuple[Step, ...]
+    zero_point: int
+    dtype: DType
+    result_bytes: int
+    """What a lane's result is known to fit. Anything wider than the output is saturated on the way out."""
+
+    @property
+    def temporaries(self) -> int:
+        """The vectors that it needs besides the sums."""
+        return 1 + any("{spare}" in line for step in self.steps for line in step.lines)
+
+    def constants(self, channels: Array) -> Array:
+        """For (vectors, 4) channel numbers, the bytes that `rescale` reads for each vector."""
+        tables = [step.table[channels] for step in self.steps if step.table is not None]
+        parts = [np.ascontiguousarray(t, t.dtype.newbyteorder("<")).view(np.uint8) for t in tables]
+        return np.concatenate([np.zeros((len(channels), 0), np.uint8), *parts], axis=1)
+
+    def rescale(
+        self,
+        routine: Routine,
+        vectors: Sequence[str],
+        constants: Cursor | None,
+        free: Sequence[str],
+        scalar: str,
+    ) -> None:
+        """Works on vectors that hold the same four channels. It overwrites `free` and `scalar`."""
+        for step in self.steps:
+            operands = {"value": free[0], "spare": free[-1]}
+            if step.table is not None:
+                assert constants
+                constants.load(free[0], Lanes(step.table.itemsize, 4))
+            elif step.values is not None and step.takes_scalar:
+                operands["value"] = routine.scalar(int(step.values[0]), scalar)
+            elif step.values is not None:
+                operands["value"] = routine.vector(int(step.values[0]), free[0], scalar)
+            if "{zero_point}" in step.lines[-1]:
+                operands["zero_point"] = routine.scalar(self.zero_point, scalar)
+            routine(*(line.format(sums=vector, **operands) for vector in vectors for line in step.lines))
+
+    def narrow(self, routine: Routine, vector: str, odd: str | None = None) -> Lanes:
+        """Saturates a vector for the store that it names. `odd` holds the channels between this one's."""
+        if self.result_bytes == 4:
+            routine(f"vqmovnb.s32 {vector}, {vector}")
+        if odd:
+            routine(f"{'vqmovnt.s32' if self.result_bytes == 4 else 'vmovnt.i32'} {vector}, {odd}")
+        if self.result_bytes > 1 and self.dtype == INT8:
+            routine(f"vqmovnb.s16 {vector}, {vector}")
+        return Lanes(self.dtype.itemsize, 2 if odd else 4)
+
+
+def epilogue(
+    requantization: Requantization,
+    reach: AccumulatorRange,
+    dtype: DType,
+    before: Sequence[Step] = (),
+    *,
+    compact: bool = False,
+) -> Epilogue:
+    """`compact` spends instructions to keep each channel's shift in a byte."""
+    clamp = clamping(requantization, dtype)
+    steps = (*before, *rescaling(requantization, compact=compact), *clamp)
+    result_bytes = dtype.itemsize if clamp else 2 if _fits_int16(requantization, reach) else 4
+    return Epilogue(steps, requantization.zero_point, dtype, result_bytes)
+
+
+def clamping(requantization: Requantization, dtype: DType) -> tuple[Step, ...]:
+    """Nothing, where saturating to the output's type does the same."""
+    limits = np.iinfo(dtype)
+    if requantization.low == limits.min and requantization.high.min() == limits.max:
+        return ()
+    return (
+        Step(("vmax.s32 {sums}, {sums}, {value}",), np.array([requantization.low], dtype)),
+        Step(("vmin.s32 {sums}, {sums}, {value}",), requantization.high.astype(dtype)),
+    )
+
+
+def bias_step(bias: Array) -> Step:
+    return Step(("vadd.i32 {sums}, {sums}, {value}",), bias.astype(INT32), takes_scalar=True)
+
+
+def rescaling(requantization: Requantization, *, compact: bool = False) -> list[Step]:
+    """The steps up to the clamp."""
+    multiplier, shift = requantization.multiplier, requantization.shift
+    if requantization.wide:
+        # One rounding: the product is cut, which keeps all that a shift by at least one bit looks at.
+        right, multiplier = np.maximum(-shift, 1), short_multiplier(multiplier) << 16
+        lift, multiply, ties_up = "vqshl", "vqdmulh", True
+    else:
+        right, lift, multiply, ties_up = (
+            np.maximum(-shift, 0),
+            "vshl",
+            "vqrdmulh",
+            rounds_once(requantization),
+        )
+    left = shift + right
+    steps = [Step((lift + ".s32 {sums}, {sums}, {value}",), left.astype(INT8))] if left.any() else []
+    steps.append(Step((multiply + ".s32 {sums}, {sums}, {value}",), multiplier.astype(INT32), True))
+    if not right.any() and not requantization.zero_point:
+        return steps
+
+    # A multiplication by 2**-right rounds as a shift does, and adds the zero point too. With one unit more
+    # in the last place it takes ties away from zero, and moves nothing else while that unit's share of the
+    # product is below 2**-right, the distance to the next value.
+    farthest = np.maximum(requantization.high - requantization.zero_point, 0) + 1
+    farthest = np.maximum(farthest, requantization.zero_point - requantization.low + 1)
+    if not compact and (ties_up or (farthest * 4.0**right <= 2**31).all()):
+        factor = np.minimum((2**31 >> right) + (not ties_up), 2**31 - 1)
+        return [*steps, Step(("vqrdmlash.s32 {sums}, {value}, {zero_point}",), factor.astype(INT32))]
+    # Where the sum and the shift are both negative, one less turns ties up into ties away.
+    lowered = (
+        "vand {spare}, {sums}, {value}",
+        "vshr.s32 {spare}, {spare}, #31",
+        "vqadd.s32 {sums}, {sums}, {spare}",
+    )
+    lines = (*(() if ties_up else lowered), "vrshl.s32 {sums}, {sums}, {value}")
+    offset = ("vqadd.s32 {sums}, {sums}, {zero_point}",) if requantization.zero_point else ()
+    return [*steps, Step((*lines, *offset), (-right).astype(INT8))]
+
+
+def _fits_int16(requantization: Requantization, reach: AccumulatorRange) -> bool:
+    if requantization.wide or not never_wraps(requantization, reach):
+        return False
+    ends = rescale(np.stack(reach), requantization.multiplier, requantization.shift)
+    # The margin covers the zero point, and the last unit of the second factor.
+    return bool(np.abs(ends).max() < 2**15 - 256)

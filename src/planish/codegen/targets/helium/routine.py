@@ -1,0 +1,267 @@
+"""Writing the assembly routines that Helium layers call."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from planish.codegen.unit import Unit
+
+VECTOR_BYTES = 16
+VECTORS = tuple(f"q{n}" for n in range(8))
+_SAVED_BYTES = "SAVED_BYTES"
+"""Stands for what a routine pushes on entry, which is known only when it is complete."""
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """How elements in memory map to the lanes of a vector, in bytes. Narrower elements are widened."""
+
+    memory: int
+    lane: int
+
+    @property
+    def count(self) -> int:
+        return VECTOR_BYTES // self.lane
+
+    @property
+    def bits(self) -> int:
+        return 8 * self.lane
+
+    def mnemonic(self, verb: str, *, predicated: bool = False, signed: bool = True) -> str:
+        widening = ("s" if signed else "u") if verb == "vldr" and self.memory < self.lane else ""
+        return f"{verb}{'_bh_w'[self.memory]}{'t' * predicated}.{widening}{self.bits}"
+
+    def reaches(self, distance: int) -> bool:
+        """Whether a load or a store can add this many bytes to its address."""
+        return abs(distance) <= 127 * self.memory and distance % self.memory == 0
+
+
+BYTES, WORDS = Lanes(1, 1), Lanes(4, 4)
+
+
+class _Pins:
+    def __init__(self, registers: Sequence[str]) -> None:
+        self.claimed: dict[int, str] = {}
+        self._free = list(registers)
+
+    def claim(self, value: int) -> str | None:
+        if value not in self.claimed and self._free:
+            self.claimed[value] = self._free.pop()
+        return self.claimed.get(value)
+
+
+class Routine:
+    """The instructions of a naked function, which owns every register whatever the compiler's options.
+
+    Compilers spill Helium's eight vectors in loops like these, and address them badly.
+    """
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.joins = 0
+        """The labels and branches so far. Nothing may move across one."""
+        self._scalars, self._vectors = _Pins(()), _Pins(())
+
+    def __call__(self, *lines: str) -> None:
+        self.lines += lines
+
+    def move(self, register: str, value: int) -> None:
+        if -256 <= value < 0:
+            self(f"mvn {register}, #{~value}")
+            return
+        high, low = divmod(value % 2**32, 2**16)
+        self(f"movw {register}, #{low}", *([f"movt {register}, #{high}"] if high else []))
+
+    def add(self, target: str, source: str, value: int) -> None:
+        """Leaves the flags alone."""
+        verb, rest = "add" if value >= 0 else "sub", abs(value)
+        while rest or target != source:
+            low_bits = max(rest.bit_length() - 8, 0) if rest >= 4096 else 0
+            part = rest >> low_bits << low_bits
+            self(f"{verb}{'' if low_bits else 'w'} {target}, {source}, #{part}")
+            source, rest = target, rest - part
+
+    def load_fifth_parameter(self, register: str) -> None:
+        self(f"ldr {register}, [sp, #{_SAVED_BYTES}]")
+
+    def scalar(self, value: int, temporary: str) -> str:
+        """A register that holds the number: one that `pinning` set aside, or else the temporary."""
+        register = self._scalars.claim(value)
+        if register is None:
+            self.move(temporary, value)
+        return register or temporary
+
+    def vector(self, value: int, temporary: str, scalar: str) -> str:
+        """Like `scalar`, for a vector with the number in each of four lanes."""
+        register = self._vectors.claim(value)
+        if register is None:
+            self(f"vdup.32 {temporary}, {self.scalar(value, scalar)}")
+        return register or temporary
+
+    @contextmanager
+    def pinning(self, scalars: Sequence[str], vectors: Sequence[str] = ()) -> Iterator[None]:
+        """Sets registers aside for the first numbers that the block asks for, and loads them before it."""
+        start, loads = len(self.lines), Routine()
+        self._scalars, self._vectors = _Pins(scalars), _Pins(vectors)
+        yield
+        for value, register in self._vectors.claimed.items():
+            loads.vector(value, register, scalars[0])
+        for value, register in self._scalars.claimed.items():
+            loads.move(register, value)
+        self.lines[start:start] = loads.lines
+        self._scalars, self._vectors = _Pins(()), _Pins(())
+        self.joins += 1
+
+    @contextmanager
+    def skipped_if(self, condition: str) -> Iterator[None]:
+        with self._forward() as end:
+            self(f"b{condition} {end}")
+            yield
+
+    @contextmanager
+    def repeated_while(self, condition: str) -> Iterator[None]:
+        """A loop whose body sets the flags."""
+        start = self._backward()
+        yield
+        self(f"b{condition} {start}")
+        self.joins += 1
+
+    @contextmanager
+    def counted(self, counter: str, count: int, step: int = 1) -> Iterator[None]:
+        """A loop in whose every turn the counter says how much of `count` is left."""
+        self.move(counter, count)
+        if count <= step:
+            yield
+            return
+        with self.repeated_while("gt"):
+            yield
+            self(f"subs {counter}, {counter}, #{step}")
+
+    @contextmanager
+    def masked_loop(self, counter: str, count: int, lanes: Lanes) -> Iterator[None]:
+        """A loop over vectors of elements, in which masked accesses stay within those that are left."""
+        with self.counted(counter, count, lanes.count):
+            self(f"vctp.{lanes.bits} {counter}")
+            yield
+
+    @contextmanager
+    def hardware_loop(self, count: str | int, lanes: Lanes | None = None) -> Iterator[None]:
+        """A loop on `lr` with at least one turn. With `lanes` it counts elements, and masks the last turn."""
+        if isinstance(count, int):
+            self.move("lr", count)
+            count = "lr"
+        self(f"dlstp.{lanes.bits} lr, {count}" if lanes else f"dls lr, {count}")
+        start = self._backward()
+        yield
+        self(f"{'letp' if lanes else 'le'} lr, {start}")
+        self.joins += 1
+
+    def define(self, unit: Unit, stem: str, parameters: Sequence[str], purpose: str) -> str:
+        """Adds the function to the build, saving the registers that it must, and gives its name."""
+        words = set(re.findall(r"\w+", " ".join(self.lines)))
+        saved = ", ".join([*(f"r{n}" for n in range(4, 12) if f"r{n}" in words), "lr"])
+        lines = [f"push {{{saved}}}", *self.lines, f"pop {{{saved.replace('lr', 'pc')}}}"]
+        if top := max((n for n in range(4, 8) if f"q{n}" in words), default=0):
+            lines[1:-1] = [f"vpush {{d8-d{2 * top + 1}}}", *self.lines, f"vpop {{d8-d{2 * top + 1}}}"]
+        body = "".join(f'\n        "{line}\\n"' for line in lines)
+        body = body.replace(_SAVED_BYTES, str(4 * len(saved.split()) + VECTOR_BYTES * max(top - 3, 0)))
+        signature = ", ".join(f"{parameter} __attribute__((unused))" for parameter in parameters)
+        return unit.share(
+            f"planish_{stem}",
+            f"/* {purpose} */\n"
+            f"static __attribute__((naked, noinline)) void @NAME@({signature}) {{\n"
+            f"    __asm__({body});\n}}\n",
+        )
+
+    def _backward(self) -> str:
+        self.joins += 1
+        self(f"{self.joins}:")
+        return f"{self.joins}b"
+
+    @contextmanager
+    def _forward(self) -> Iterator[str]:
+        self.joins += 1
+        label = self.joins
+        yield f"{label}f"
+        self(f"{label}:")
+        self.joins += 1
+
+
+class Cursor:
+    """A pointer register that follows the accesses made through it, so that most offsets cost nothing.
+
+    Offsets are bytes from an origin. Widening loads and narrowing stores need one of r0 to r7.
+    """
+
+    def __init__(self, routine: Routine, register: str) -> None:
+        self.register, self.position = register, 0
+        self._routine = routine
+        self._last: tuple[int, int, Lanes] | None = None
+        """The line of the last access, which can still take a post-increment, and the joins before it."""
+
+    def load(
+        self,
+        vector: str,
+        lanes: Lanes,
+        offset: int | None = None,
+        *,
+        masked: bool = False,
+        signed: bool = True,
+    ) -> None:
+        """Without an offset, takes the next elements of a stream."""
+        self._access(lanes.mnemonic("vldr", predicated=masked, signed=signed), vector, lanes, offset, masked)
+
+    def store(self, vector: str, lanes: Lanes, offset: int | None = None, *, masked: bool = False) -> None:
+        self._access(lanes.mnemonic("vstr", predicated=masked), vector, lanes, offset, masked)
+
+    def store_aside(self, vector: str, lanes: Lanes, distance: int, temporary: str, *, masked: bool) -> None:
+        """Stores some bytes from the pointer without moving it."""
+        address = f"[{self.register}, #{distance}]"
+        if not lanes.reaches(distance):
+            self._routine.add(temporary, self.register, distance)
+            address = f"[{temporary}]"
+        self._routine(*["vpst"] * masked, f"{lanes.mnemonic('vstr', predicated=masked)} {vector}, {address}")
+        self._last = None
+
+    def load_aside(self, vector: str, lanes: Lanes, offset: int, *, signed: bool = True) -> None:
+        """Loads without moving the pointer, as code that may be skipped must."""
+        assert lanes.reaches(offset - self.position)
+        address = f"[{self.register}, #{offset - self.position}]"
+        self._routine(f"{lanes.mnemonic('vldr', signed=signed)} {vector}, {address}")
+        self._last = None
+
+    def seek(self, offset: int) -> None:
+        if not self._post_increment(offset):
+            self._routine.add(self.register, self.register, offset - self.position)
+        self.position, self._last = offset, None
+
+    def advance(self, distance: int) -> None:
+        """Moves the origin, and points the register at it."""
+        self.seek(distance)
+        self.position = 0
+
+    def _access(self, mnemonic: str, vector: str, lanes: Lanes, offset: int | None, masked: bool) -> None:
+        routine, target = self._routine, self.position if offset is None else offset
+        ahead = not self._post_increment(target) and lanes.reaches(target - self.position)
+        address = f"[{self.register}, #{target - self.position}]!" if ahead else f"[{self.register}]"
+        if not ahead:
+            self.seek(target)
+        routine(*["vpst"] * masked, f"{mnemonic} {vector}, {address}")
+        self.position = target
+        self._last = None if ahead else (len(routine.lines) - 1, routine.joins, lanes)
+        if offset is None:
+            self.seek(target + lanes.count * lanes.memory)
+
+    def _post_increment(self, offset: int) -> bool:
+        """Reaches the offset without an instruction, if that can be done."""
+        distance = offset - self.position
+        if (
+            distance
+            and self._last
+            and self._last[1] == self._routine.joins
+            and self._last[2].reaches(distance)
+        ):
+            self._routine.lines[self._last[0]] += f", #{distance}"
+            self.position, self._last = offset, None
+        return self.position == offset
