@@ -2,23 +2,16 @@
 
 from functools import partial
 
-import numpy as np
-
 from planish.codegen.code import c_type, linear
 from planish.codegen.frame import Frame, Kernel
 from planish.codegen.kernels.convolution import Convolution, each_tap
 from planish.codegen.kernels.epilogue import clamped, requantized
+from planish.codegen.kernels.narrow import fetch_narrow, fetchable
 from planish.codegen.kernels.nest import View, broadcast_strides, dense_strides, each_element
 from planish.codegen.targets.target import Goal
 from planish.ir.graph import Node
 from planish.ir.ops.dot import MatMul
-from planish.ir.tensor import FLOAT32, Array
-
-
-def pack_bits(values: Array, bits: int) -> Array:
-    """The values' low bits end to end, the first in the lowest bits of the first byte."""
-    planes = (values.reshape(-1, 1).astype(np.uint8) >> np.arange(bits, dtype=np.uint8)) & 1
-    return np.packbits(planes, bitorder="little")
+from planish.ir.tensor import FLOAT32
 
 
 def convolution_kernel(node: Node, goal: Goal) -> Kernel:
@@ -34,8 +27,7 @@ def _convolution(layer: Convolution, tile: int, frame: Frame) -> None:
     inputs = layer.weights.shape[3]
     ordered = layer.weights.reshape(-1, tile, layer.depth).transpose(0, 2, 1)
     narrow = layer.bits <= 4
-    # The extra byte lets the last weights be fetched as a pair of bytes like all others.
-    frame.constant("weights", np.append(pack_bits(ordered, layer.bits), np.uint8(0)) if narrow else ordered)
+    frame.constant("weights", fetchable(ordered, layer.bits))
     frame.constant("bias", layer.bias)
     sum_type = "float" if layer.dtype == FLOAT32 else "int32_t" if layer.fits_int32 else "int64_t"
     lanes = range(tile)
@@ -49,7 +41,7 @@ def _convolution(layer: Convolution, tile: int, frame: Frame) -> None:
                 code(f"const {output.c_type} *const pixel = {linear(pixel, (group, inputs))};")
                 with code.loop("i", 0, inputs) as i:
                     at = linear((o, layer.depth), (tap, inputs * tile), (i, tile))
-                    weights = _fetch_narrow(frame, at, layer.bits, tile) if narrow else None
+                    weights = fetch_narrow(code, at, layer.bits, tile) if narrow else None
                     for n in lanes:
                         value = linear(f"pixel[{n if layer.is_depthwise else i}]", -layer.zero_point)
                         code(
@@ -62,16 +54,6 @@ def _convolution(layer: Convolution, tile: int, frame: Frame) -> None:
                 else:
                     total = f"sum{n}" if layer.requantization.wide or layer.fits_int32 else f"(int32_t)sum{n}"
                     code(f"*result++ = {requantized(frame, layer.requantization, total, channel)};")
-
-
-def _fetch_narrow(frame: Frame, index: str, bits: int, count: int) -> list[str]:
-    """Expressions for `count` packed weights from `index` on. They always lie within two bytes."""
-    frame.code(
-        f"const int32_t bit = ({index}) * {bits};",
-        "const int32_t packed = (weights[bit >> 3] | weights[(bit >> 3) + 1] << 8) >> (bit & 7);",
-    )
-    sign = 1 << (bits - 1)
-    return [f"(((packed >> {n * bits} & {2 * sign - 1}) ^ {sign}) - {sign})" for n in range(count)]
 
 
 def matmul(frame: Frame) -> None:

@@ -116,18 +116,12 @@ def gather(frame: Frame, layer: Convolution, pixels: Pixels, move: Move) -> None
     def move_runs(kx: str, index: str, taps: int, *, checked: bool) -> None:
         for name, (y, x) in zip(names, pixels.positions, strict=True):
             row, column = rows[y], input_position(layer, 1, x, kx)
-            address = linear(row, (column, layer.channels))
-            tests = [row] if checked and padded[0] else []
-            if checked and padded[1] and taps == 1:
-                tests.append(f"(uint32_t)({column}) < {layer.width}")
-            elif checked and padded[1]:
-                address = _clipped_run(frame, layer, name, row, column)
-            if tests:
-                address = f"{' && '.join(tests)} ? {address} : {padding_run(frame, layer, length)}"
+            inside = linear(row, (column, layer.channels))
+            address = run_address(frame, layer, row, column, taps, name) if checked else inside
             code(f"const {element} *{name} = {address};")
         move(names, taps * layer.channels, index)
 
-    for ky in _turns(code, "ky", height, unrolled=taps_per_run > 1 and height <= 3):
+    for ky in turns(code, "ky", height, unrolled=taps_per_run > 1 and height <= 3):
         for y, row in rows.items():
             input_row(frame, layer, row, y, ky)
         if taps_per_run == width:
@@ -146,10 +140,26 @@ def gather(frame: Frame, layer: Convolution, pixels: Pixels, move: Move) -> None
                 move_runs(kx, linear((ky, width), kx), 1, checked=True)
 
 
-def _turns(code: Code, name: str, count: int, *, unrolled: bool) -> Iterator[str]:
+def turns(code: Code, name: str, count: int, *, unrolled: bool) -> Iterator[str]:
+    """A counted loop, or a block for each of its turns."""
     for start, stop in [(turn, turn + 1) for turn in range(count)] if unrolled else [(0, count)]:
         with code.loop(name, start, stop) as index:
             yield index
+
+
+def run_address(
+    frame: Frame, layer: Convolution, row: str, column: str, taps: int = 1, name: str = ""
+) -> str:
+    """Where to read this many taps from a column on, given a row that is null outside the image."""
+    address, (vertical, horizontal) = linear(row, (column, layer.channels)), layer.window.padding
+    tests = [row] if any(vertical) else []
+    if any(horizontal) and taps == 1:
+        tests.append(f"(uint32_t)({column}) < {layer.width}")
+    elif any(horizontal):
+        address = _clipped_run(frame, layer, name, row, column)
+    if not tests:
+        return address
+    return f"{' && '.join(tests)} ? {address} : {padding_run(frame, layer, taps * layer.channels)}"
 
 
 def _clipped_run(frame: Frame, layer: Convolution, name: str, row: str, column: str) -> str:

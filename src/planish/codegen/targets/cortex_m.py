@@ -5,8 +5,10 @@ from functools import partial
 
 from planish.codegen.frame import Kernel
 from planish.codegen.kernels.convolution import Convolution
+from planish.codegen.kernels.scalar_layers import pool_kernel, sum_kernel
+from planish.codegen.kernels.tapped_depthwise import tapped_kernel
 from planish.codegen.targets.target import Chooser, Goal, Target
-from planish.codegen.targets.thumb import dsp_dot
+from planish.codegen.targets.thumb import dsp_depthwise, dsp_dot, dsp_layers, m0_dot
 from planish.ir.graph import Node
 from planish.ir.ops.dot import Weighted
 from planish.ir.tensor import INT8
@@ -23,7 +25,11 @@ def _weighted(full: _LayerChooser, depthwise: _LayerChooser, node: Node, goal: G
     return full(node, layer, goal) if layer.groups == 1 else None
 
 
-DSP_CHOOSERS: tuple[Chooser, ...] = (partial(_weighted, dsp_dot.convolution_kernel, lambda *a: None),)
+DSP_CHOOSERS: tuple[Chooser, ...] = (
+    partial(_weighted, dsp_dot.convolution_kernel, dsp_depthwise.depthwise_kernel),
+    partial(sum_kernel, saturate=dsp_layers.saturate),
+    partial(pool_kernel, max_of_four=dsp_layers.max_of_four),
+)
 
 # The kernels load and store words at any address, which -mno-unaligned-access forbids.
 DSP_GUARD = (
@@ -50,6 +56,7 @@ CORTEX_M0 = Target(
     "Arm Cortex-M0 and M0+, with no unaligned access",
     "cortex-m",
     ("-mcpu=cortex-m0", "-mthumb", "-mfloat-abi=soft"),
+    choosers=(partial(_weighted, m0_dot.convolution_kernel, tapped_kernel), sum_kernel, pool_kernel),
     guard="defined(__GNUC__) && defined(__thumb__)",
     channel_multiple=4,
     call_cost=25.0,

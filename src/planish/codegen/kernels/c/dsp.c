@@ -33,3 +33,24 @@ PLANISH_INLINE int32_t planish_add_halves(int32_t sum, uint32_t halves)
     __asm__("smlad %0, %1, %2, %0" : "+r"(sum) : "r"(halves), "r"(0x10001));
     return sum;
 }
+
+/* Adds the product of the two low halves, or of the two high halves, to a sum. */
+PLANISH_INLINE int32_t planish_add_low(int32_t sum, uint32_t left, uint32_t right)
+{
+    __asm__("smlabb %0, %1, %2, %0" : "+r"(sum) : "r"(left), "r"(right));
+    return sum;
+}
+
+PLANISH_INLINE int32_t planish_add_high(int32_t sum, uint32_t left, uint32_t right)
+{
+    __asm__("smlatt %0, %1, %2, %0" : "+r"(sum) : "r"(left), "r"(right));
+    return sum;
+}
+
+/* The greater of each two signed bytes. */
+PLANISH_INLINE uint32_t planish_max_bytes(uint32_t left, uint32_t right)
+{
+    uint32_t result;
+    __asm__("ssub8 %0, %1, %2\n sel %0, %1, %2" : "=&r"(result) : "r"(left), "r"(right) : "cc");
+    return result;
+}

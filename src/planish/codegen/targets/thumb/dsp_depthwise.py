@@ -1,0 +1,211 @@
+"""Depthwise convolution with the DSP extension.
+
+A 3x3 window slides along the row one channel at a time, with the nine weights in registers. Each input
+column is loaded once and added to the three outputs that it belongs to.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from planish.codegen.code import Code
+from planish.codegen.frame import Frame, Kernel
+from planish.codegen.kernels import patches
+from planish.codegen.kernels.convolution import Convolution
+from planish.codegen.kernels.tapped_depthwise import tapped_kernel
+from planish.codegen.targets.target import Goal
+from planish.codegen.targets.thumb.assembly import Assembly, listed, unrolling
+from planish.codegen.targets.thumb.dsp_scaling import Scaling, choose_scaling
+from planish.ir.graph import Node
+from planish.ir.tensor import INT8, Array
+
+_ROWS, _RESULT = ("r0", "r1", "r2"), "r3"
+_UPPER_WEIGHTS = ("r4", "r5", "r6")
+"""By column: the weights of the first two rows."""
+_LOWER_WEIGHTS = (("smlabb", "r7"), ("smlabt", "r7"), ("smlabt", "r8"))
+"""By column: the instruction and the register for the weight of the third row."""
+_UPPER, _LOWER = "r9", "r10"
+_SUMS = ("r11", "r12", "lr")
+_START, _HIGH, _LOOP_END, _LOCALS = "[sp, #8]", "[sp, #12]", "[sp, #16]", 20
+"""The stack holds the channel's two words for scaling, and then these."""
+_CONSTANTS = f"[sp, #{_LOCALS + 36}]"
+"""The caller's two arguments, behind nine saved registers: the next channel's constants, and their end."""
+_LARGEST_IMMEDIATE = 4095
+
+
+def depthwise_kernel(node: Node, layer: Convolution, goal: Goal) -> Kernel | None:
+    window = layer.window
+    slides = (
+        layer.dtype == INT8
+        and (window.size, window.dilations[1]) == ((3, 3), 1)
+        and window.strides[1] + window.padding[1][0] <= 3
+        and window.strides[1] <= 2
+        and layer.channels <= _LARGEST_IMMEDIATE
+    )
+    # A row of padding can wait in the output row, if that is as wide: a column is read before it is written.
+    has_room = window.padding[0] == (0, 0) or (window.strides[1] == 1 and layer.out_width >= layer.width)
+    scratch = 0 if has_room else layer.width * layer.channels
+    if slides and goal != "size" and scratch <= patches.scratch_limit(node, goal):
+        bits = 8 if layer.bits > 4 else layer.bits
+        if scaling := choose_scaling(layer, 16 - bits):
+            return Kernel(partial(_depthwise, _Slider(layer, scaling, bits), scratch), scratch)
+    return tapped_kernel(node, layer, goal, _multiply_four)
+
+
+def _multiply_four(frame: Frame, code: Code, weights: str) -> None:
+    frame.use("dsp")
+    code(f"const uint32_t values = planish_load(pixel), factors = planish_load({weights});")
+    for first, half in enumerate(("even", "odd")):
+        code(f"const uint32_t {half} = planish_{half}(values), {half}_factors = planish_{half}(factors);")
+        for lane, part in ((first, "low"), (first + 2, "high")):
+            code(f"sum{lane} = planish_add_{part}(sum{lane}, {half}, {half}_factors);")
+
+
+@dataclass(frozen=True, eq=False)
+class _Slider:
+    layer: Convolution
+    scaling: Scaling
+    bits: int
+
+    @property
+    def lift(self) -> int:
+        """The weights lie at the top of their halves, which shifts the sums."""
+        return 16 - self.bits
+
+    @property
+    def bounds(self) -> tuple[int, Array | None]:
+        scale = self.layer.requantization
+        assert scale is not None
+        return scale.low, scale.high if scale.high.min() < 127 else None
+
+    @property
+    def stride(self) -> int:
+        return self.layer.window.strides[1]
+
+    @property
+    def sums(self) -> tuple[str, ...]:
+        """The accumulators of the outputs in progress. At stride 2, the third register keeps the start."""
+        return _SUMS[: 4 - self.stride]
+
+    def constants(self) -> Array:
+        """By channel: eight weights, the two words for scaling, and the start with the ninth weight below."""
+        fields = self.layer.filters & ((1 << self.bits) - 1)
+        pairs = fields[:, [0, 1, 2, 6]] | fields[:, [3, 4, 5, 7]] << 16
+        per_word = 2 if self.bits == 8 else 4
+        shifted = pairs.reshape(len(pairs), -1, per_word) << (self.lift - self.bits * np.arange(per_word))
+        words = [shifted.sum(axis=2), self.scaling.words, self.scaling.start << self.lift | fields[:, 8]]
+        highs = self.bounds[1]
+        return np.column_stack(words if highs is None else [*words, highs]).astype(np.uint32)
+
+    def write(self) -> Assembly:
+        layer, assembly = self.layer, Assembly()
+        assembly("push {r4-r11, lr}", f"sub sp, #{_LOCALS}", f"ldr r4, {_CONSTANTS}", "1:")
+        self._load_channel(assembly)
+        left, lead = layer.window.padding[1][0], 3 - self.stride
+        for column in range(lead):
+            self._add_column(assembly, column)
+        inside = min(max(layer.width + left - lead, 0) // self.stride, layer.out_width)
+        period = len(self.sums)
+        before, body = unrolling(inside // period, 2 if layer.out_width > 16 else 1)
+        looped = (inside // period - before) * period
+        if body:
+            _set(assembly, _UPPER, looped * layer.channels)
+            assembly(f"add {_UPPER}, {_RESULT}", f"str {_UPPER}, {_LOOP_END}", "2:")
+            for column in range(lead, lead + body * period * self.stride):
+                self._add_column(assembly, column)
+            assembly(f"ldr {_UPPER}, {_LOOP_END}", f"cmp {_RESULT}, {_UPPER}", "bne 2b")
+        columns = lead + layer.out_width * self.stride
+        for column in range(lead + looped * self.stride, columns):
+            self._add_column(assembly, column)
+        for pointers, pixels in ((_ROWS, min(columns - left, layer.width)), ((_RESULT,), layer.out_width)):
+            _set(assembly, "r4", 1 - pixels * layer.channels)
+            assembly(*(f"add {pointer}, r4" for pointer in pointers))
+        assembly(
+            f"ldrd r4, r5, {_CONSTANTS}", "cmp r4, r5", "bne 1b", f"add sp, #{_LOCALS}", "pop {r4-r11, pc}"
+        )
+        return assembly
+
+    def _load_channel(self, assembly: Assembly) -> None:
+        packed = ["r5", "r7"] if self.bits == 8 else ["r7"]
+        others = [_UPPER, _LOWER, "r11", *([] if self.bounds[1] is None else ["r12"])]
+        assembly.load("r4", [*packed, *others])
+        assembly(f"str r4, {_CONSTANTS}", f"lsl r8, r11, #{32 - self.bits}")
+        assembly(f"bic r11, r11, #{(1 << self.bits) - 1}", f"stm sp, {listed(others)}")
+        assembly(f"mov {_UPPER}, #{((1 << self.bits) - 1 << self.lift) * 0x10001:#x}")
+        for index in range(4):
+            word, place = divmod(index, 4 // len(packed))
+            assembly(f"and r{4 + index}, {_UPPER}, {packed[word]}, lsl #{place * self.bits}")
+        if self.stride == 2:
+            assembly(f"mov {_SUMS[2]}, r11")
+
+    def _add_column(self, assembly: Assembly, column: int) -> None:
+        """Adds a column of the padded input to its outputs, and stores the one that it completes."""
+        layer, lower = self.layer, _LOWER
+        if 0 <= column - layer.window.padding[1][0] < layer.width:
+            self._advance(assembly, "ldrsb", _UPPER, _ROWS[0])
+            self._advance(assembly, "ldrsb", _LOWER, _ROWS[1])
+            assembly(f"pkhbt {_UPPER}, {_UPPER}, {_LOWER}, lsl #16")
+            self._advance(assembly, "ldrsb", _LOWER, _ROWS[2])
+        else:
+            fill, lower = layer.zero_point, _UPPER
+            assembly(f"{'mvn' if fill < 0 else 'mov'} {_UPPER}, #{max(fill, ~fill) * 0x10001:#x}")
+        for tap in range(3):
+            x, between = divmod(column - tap, self.stride)
+            if between or not 0 <= x < layer.out_width:
+                continue
+            total = previous = self.sums[x % len(self.sums)]
+            if tap == 0 and self.stride == 2:
+                previous = _SUMS[2]
+            elif tap == 0:
+                assembly(f"ldr {total}, {_START}")
+            instruction, weight = _LOWER_WEIGHTS[tap]
+            assembly(f"smlad {total}, {_UPPER}, {_UPPER_WEIGHTS[tap]}, {previous}")
+            assembly(f"{instruction} {total}, {lower}, {weight}, {total}")
+            if tap == 2:
+                self._finish(assembly, total)
+
+    def _finish(self, assembly: Assembly, total: str) -> None:
+        low, highs = self.bounds
+        assembly(f"ldm sp, {listed([_UPPER, _LOWER])}")
+        if self.scaling.lift != self.lift:
+            assembly(f"asr {total}, {total}, #{self.lift - self.scaling.lift}")
+        self.scaling.apply(assembly, total, _UPPER, _LOWER, None)
+        if low == 0:
+            assembly(f"bic {total}, {total}, {total}, asr #31")
+        elif low > -128:
+            assembly(f"cmp {total}, #{low}", "it lt", f"movlt {total}, #{low}")
+        if highs is not None:
+            assembly(f"ldr {_UPPER}, {_HIGH}", f"cmp {total}, {_UPPER}", "it gt", f"movgt {total}, {_UPPER}")
+        self._advance(assembly, "strb", total, _RESULT)
+
+    def _advance(self, assembly: Assembly, instruction: str, register: str, pointer: str) -> None:
+        """Loads or stores a byte, and moves the pointer on by a pixel."""
+        step = self.layer.channels
+        if step <= 255:
+            assembly(f"{instruction} {register}, [{pointer}], #{step}")
+        else:
+            assembly(f"{instruction} {register}, [{pointer}]", f"addw {pointer}, {pointer}, #{step}")
+
+
+def _set(assembly: Assembly, register: str, value: int) -> None:
+    high, low = divmod(value % 2**32, 2**16)
+    assembly(f"movw {register}, #{low}", *([f"movt {register}, #{high}"] if high else []))
+
+
+def _depthwise(slider: _Slider, scratch: int, frame: Frame) -> None:
+    layer, code, words = slider.layer, frame.code, slider.constants()
+    parameters = [f"const int8_t *{name}" for name in ("top", "middle", "bottom")]
+    parameters += ["int8_t *result", "const uint32_t *constants", "const uint32_t *constants_end"]
+    summary = f"Slides a 3x3 window along a row of {layer.width} pixels with {layer.channels} channels."
+    name = slider.write().define(frame, "slide", summary, "void", parameters)
+    constants = frame.constant("constants", words)
+    with frame.each_row() as y:
+        code(f"int8_t *const result = {frame.output().row(y)};")
+        padding = frame.scratch() if scratch else "result"
+        for ky in range(3):
+            patches.input_row(frame, layer, f"row{ky}", y, str(ky), padding)
+        if layer.window.padding[0] != (0, 0):
+            with code.block(f"if (row0_index < 0 || row2_index >= {layer.height})"):
+                code(f"memset({padding}, {layer.zero_point}, {layer.width * layer.channels});")
+        code(f"{name}(row0, row1, row2, result, {constants}, {constants} + {words.size});")
