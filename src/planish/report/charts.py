@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -65,11 +66,17 @@ class Block:
     size: int
 
 
+def stage_ranges(plan: Plan) -> list[range]:
+    """The numbers of each stage's layers."""
+    ends = itertools.accumulate((len(stage.beats) for stage in plan.stages), initial=0)
+    return [range(first, end) for first, end in itertools.pairwise(ends)]
+
+
 def arena_blocks(plan: Plan) -> Iterator[Block]:
     """The layers of a stage run interleaved, so whatever one of them uses lasts for the whole stage."""
     problem, lives, count = plan.problem, dict[Buffer, tuple[int, int]](), 0
-    for stage in plan.stages:
-        first, count = count, count + len(stage.beats)
+    for stage, numbers in zip(plan.stages, stage_ranges(plan), strict=True):
+        first, count = numbers.start, numbers.stop
         for task in (beat.task for beat in stage.beats):
             for access in (*task.reads, *task.writes):
                 lives[access.buffer] = lives.get(access.buffer, (first, count))[0], count
@@ -116,8 +123,8 @@ class WeightChart:
 
 
 def draw_weights(ranges: WeightRanges) -> WeightChart:
-    """Each channel's range relative to the widest, on a logarithmic scale of three decades."""
-    decades = 3
+    """Each channel's range relative to the widest, on a logarithmic scale of two decades."""
+    decades = 2
 
     def line(peaks: Sequence[float]) -> tuple[str, float]:
         values = np.array([peak for peak in peaks if 0 < peak < np.inf] or [1.0])

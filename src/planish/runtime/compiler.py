@@ -38,7 +38,8 @@ class Unit:
 
 
 def toolchain_for(code: Code, options: BuildOptions) -> Toolchain:
-    return find_toolchain(code.manifest.machine, options.compiler)
+    needs_math = any(b"<math.h>" in text for text in code.files.values())
+    return find_toolchain(code.manifest.machine, options.compiler, needs_math=needs_math)
 
 
 def model_flags(code: Code, options: BuildOptions) -> tuple[str, ...]:
@@ -73,9 +74,14 @@ def link(
     toolchain: Toolchain, objects: Sequence[Path], flags: Sequence[str], script: str | None = None
 ) -> Path:
     scripts = {"layout.ld": script.encode()} if script else {}
-    command = [*toolchain.link, *toolchain.translate(flags), *(f"-T{name}" for name in scripts)]
+    command = [
+        *toolchain.link,
+        *map(str, objects),
+        *toolchain.translate([*flags, "-lm"], linking=True),
+        *(f"-Wl,-T,{name}" for name in scripts),
+    ]
     suffix = ".so" if "-shared" in flags else ".elf"
-    return _produce(toolchain, [*command, *map(str, objects), "-lm"], scripts, suffix)
+    return _produce(toolchain, command, scripts, suffix)
 
 
 def _produce(toolchain: Toolchain, command: list[str], files: Mapping[str, bytes], suffix: str) -> Path:

@@ -36,8 +36,9 @@ def measure_footprint(code: Code, options: BuildOptions = BuildOptions()) -> Foo
     total, constants = _flash_bytes(objects), _flash_bytes(objects, (".rodata", ".data"))
     linked = total
     if code.manifest.machine == "cortex-m":
+        # Sections stay whole objects here, so one entry point keeps every function of the model.
         entry = f"-Wl,-e,{code.manifest.name}_run"
-        flags = [*model_flags(code, options), "-nostartfiles", "-Wl,--no-gc-sections", entry]
+        flags = [*model_flags(code, options), "-nostartfiles", "-Wl,--gc-sections", entry]
         linked = _flash_bytes([link(toolchain, objects, flags)])
     return Footprint(total - constants, constants, max(linked - total, 0))
 

@@ -8,14 +8,13 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from planish.errors import PlanishError
-from planish.runtime import cpu
+from planish.runtime import cpu, zig
 
 DEBIAN_PACKAGES = {
     "gcc": "gcc",
@@ -33,9 +32,7 @@ CLANG_LENIENCE = ("-Qunused-arguments", "-Wno-ignored-optimization-argument")
 
 
 class MissingTool(PlanishError):
-    def __init__(self, name: str, alternative: str = "") -> None:
-        advice = f"`apt-get install {DEBIAN_PACKAGES[name]}`" + (f", {alternative}" if alternative else "")
-        super().__init__(f"{name} is not installed. Install it with {advice}.")
+    """A compiler or an emulator that is not installed."""
 
 
 @dataclass(frozen=True)
@@ -45,21 +42,22 @@ class Toolchain:
     name: str
     compile: tuple[str, ...]
     link: tuple[str, ...]
-    is_zig: bool = False
+    zig_target: zig.ZigTarget | None = None
 
     @property
     def version(self) -> str:
         return tool_version(self.compile)
 
-    def translate(self, flags: Sequence[str]) -> tuple[str, ...]:
+    def translate(self, flags: Sequence[str], *, linking: bool = False) -> Sequence[str]:
         """gcc's flags in this compiler's spelling."""
-        return _zig_flags(self.name, flags) if self.is_zig else tuple(flags)
+        return self.zig_target.translate(flags, linking=linking) if self.zig_target else flags
 
 
 def find_tool(name: str, alternative: str = "") -> str:
     path = shutil.which(name)
     if path is None:
-        raise MissingTool(name, alternative)
+        advice = f"`apt-get install {DEBIAN_PACKAGES[name]}`" + (f", {alternative}" if alternative else "")
+        raise MissingTool(f"{name} is not installed. Install it with {advice}.")
     return path
 
 
@@ -69,16 +67,16 @@ def tool_version(command: tuple[str, ...]) -> str:
     return result.stdout.partition("\n")[0]
 
 
-def find_toolchain(machine: str, compiler: str | None = None) -> Toolchain:
+def find_toolchain(machine: str, compiler: str | None = None, *, needs_math: bool = True) -> Toolchain:
     """The toolchain for a target's machine. `compiler` is gcc, clang or zig; by default, what is here."""
     is_native = machine in ("any", cpu.machine())
     if compiler == "zig":
-        return _zig(machine, is_native)
+        return _zig(zig.ZigTarget(machine, is_native, needs_math))
     try:
         return _native(compiler) if is_native else _cross(TRIPLES[machine], compiler)
     except MissingTool:
         if compiler is None and importlib.util.find_spec("ziglang"):
-            return _zig(machine, is_native)
+            return _zig(zig.ZigTarget(machine, is_native, needs_math))
         raise
 
 
@@ -112,18 +110,13 @@ def _library_headers(gcc: str) -> str:
     found = re.search(r'"([^"]*)/string\.h"', result.stdout)
     if found is None:
         name = Path(gcc).name
-        raise PlanishError(
+        raise MissingTool(
             f"{name} has no C library. Install it with `apt-get install {DEBIAN_PACKAGES[name]}`."
         )
     return found[1]
 
 
-def _zig(machine: str, is_native: bool) -> Toolchain:
+def _zig(target: zig.ZigTarget) -> Toolchain:
     if not importlib.util.find_spec("ziglang"):
-        raise PlanishError("ziglang is not installed. Install it with `pip install ziglang`.")
-    command = (sys.executable, "-m", "ziglang", "cc", "-g0", "-fno-sanitize=undefined", *CLANG_LENIENCE)
-    return Toolchain("zig" if is_native else f"zig-{machine}", command, command, is_zig=True)
-
-
-def _zig_flags(name: str, flags: Sequence[str]) -> tuple[str, ...]:
-    return tuple(flags)
+        raise MissingTool("ziglang is not installed. Install it with `pip install ziglang`.")
+    return Toolchain("zig", (*zig.COMMAND, *CLANG_LENIENCE), (*zig.COMMAND, *CLANG_LENIENCE), target)
