@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from planish.plan.result import Stage
-from planish.plan.schedule import Integers, call_spans
+from planish.plan.result import Integers, Stage
+from planish.plan.schedule import call_spans
 from planish.plan.task import Buffer, Reach, Task
 
 _FOREVER = 2**62
@@ -73,7 +73,7 @@ def footprints(
     touches: dict[Buffer, list[tuple[Reach, Integers, Integers, Integers]]] = {}
     for position, beat in enumerate(stage.beats):
         task = beat.task
-        times = (beat.delay + beat.period * np.arange(beat.calls)) * len(stage.beats) + position
+        times = beat.tick(np.arange(beat.calls)) * len(stage.beats) + position
         for access in (*task.reads, *task.writes):
             touch = (access.reach, times, *call_spans(task, beat.step, access.reach))
             touches.setdefault(homes.get(access.buffer, access.buffer), []).append(touch)

@@ -3,7 +3,12 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 from planish.plan.task import Buffer, Problem, Task
+
+Integers = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,9 @@ class Beat:
     @property
     def calls(self) -> int:
         return -(-self.task.rows // self.step)
+
+    def tick(self, calls: Integers) -> Integers:
+        return self.delay + self.period * calls
 
     @property
     def last_tick(self) -> int:

@@ -2,15 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
-from numpy.typing import NDArray
 
-from planish.plan.result import Beat, Stage
+from planish.plan.result import Beat, Integers, Stage
 from planish.plan.task import Access, Buffer, Reach, Task
-
-Integers = NDArray[np.int64]
 
 MAX_TICKS = 2**15
 """Keeps the tick counter, and the row numbers that rings divide, small in generated code."""
@@ -54,16 +52,50 @@ def streamed_stage(tasks: Sequence[Task]) -> Stage | None:
                 # An input of the stage counts as arriving at its first reader's pace, to align its readers.
                 ready[access.buffer] = np.arange(reach.rows) * period // (step * reach.stride)
             if access.buffer in ready:
-                _, ends = call_spans(task, step, reach)
-                needed = ready[access.buffer][np.maximum(ends - 1, 0)]
-                delays.append(int((needed - np.arange(len(ends)) * period).max()))
-        delay = max(delays, default=0)
+                delays.append(_least_delay(Beat(task, step, period), reach, ready[access.buffer]))
+        beats.append(Beat(task, step, period, max(delays, default=0)))
         for access in task.writes:
-            ready[access.buffer] = delay + period * writing_calls(task, step, access.reach)
-        beats.append(Beat(task, step, period, delay))
+            ready[access.buffer] = beats[-1].tick(writing_calls(task, step, access.reach))
+    for index in reversed(range(len(beats))):
+        beats[index] = replace(beats[index], delay=beats[index].delay + _free_delay(beats[index], beats))
     start = min(beat.delay for beat in beats)
-    stage = Stage(tuple(Beat(b.task, b.step, b.period, b.delay - start) for b in beats))
+    stage = Stage(tuple(replace(beat, delay=beat.delay - start) for beat in beats))
     return stage if stage.ticks < MAX_TICKS else None
+
+
+def _free_delay(beat: Beat, beats: Sequence[Beat]) -> int:
+    """How much later a task may run without keeping a reader waiting, or its input alive any longer.
+
+    A shortcut that runs as late as the main branch's first layer needs fewer rows of its own.
+    """
+
+    def readers(buffer: Buffer) -> list[tuple[Beat, Reach]]:
+        return [(b, a.reach) for b in beats if b is not beat for a in b.task.reads if a.buffer is buffer]
+
+    margins = []
+    for access in beat.task.reads:
+        starts, _ = call_spans(beat.task, beat.step, access.reach)
+        kept = [0]
+        for other, reach in readers(access.buffer):
+            last_calls = (
+                np.searchsorted(call_spans(other.task, other.step, reach)[0], starts, side="right") - 1
+            )
+            kept.append(int((other.tick(last_calls) - beat.tick(np.arange(beat.calls))).min()))
+        if not max(kept):
+            return 0
+        margins.append(max(kept))
+    for access in beat.task.writes:
+        ready = beat.tick(writing_calls(beat.task, beat.step, access.reach))
+        margins += [
+            other.delay - _least_delay(other, reach, ready) for other, reach in readers(access.buffer)
+        ]
+    return min(margins, default=0)
+
+
+def _least_delay(beat: Beat, reach: Reach, ready: Integers) -> int:
+    """The delay from which each call finds its rows, given the tick at which each row is ready."""
+    _, ends = call_spans(beat.task, beat.step, reach)
+    return int((ready[np.maximum(ends - 1, 0)] - np.arange(beat.calls) * beat.period).max())
 
 
 def _paces(tasks: Sequence[Task]) -> dict[Task, Fraction] | None:
