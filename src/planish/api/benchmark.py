@@ -8,6 +8,7 @@ from planish.codegen.targets import TARGETS
 from planish.errors import PlanishError
 from planish.runtime import cpu
 from planish.runtime.code import Code
+from planish.runtime.cycles import ESTIMATED_TARGET, estimate_cycles
 from planish.runtime.executable import find_emulator
 from planish.runtime.footprint import measure_footprint
 from planish.runtime.measure import measure, random_sample
@@ -58,6 +59,7 @@ def benchmark_code(code: Code, *, by_layer: bool = True) -> dict[str, Any]:
         "processor": "QEMU" if result.unit == "instructions" else cpu.description(),
         "compiler": find_toolchain(manifest.machine).version,
         **cost(result.total),
+        **({"estimated_cycles": estimate_cycles(code).cycles} if manifest.target == ESTIMATED_TARGET else {}),
         "runs": result.repeats,
         "macs": manifest.macs,
         "code_bytes": size.code,

@@ -134,7 +134,7 @@ class Executable:
             return [self.emulator, *board.qemu_arguments(counting), str(self.path)]
         # The Raspberry Pi 4's core stands for plain NEON, so that a stray dot product faults.
         core = "cortex-a72" if self.manifest.target == "arm64" else "cortex-a76"
-        plugin = ["-plugin", str(_counter_plugin(self.emulator)).replace(",", ",,")] if counting else []
+        plugin = plugin_option(self.emulator, "the-counter.c") if counting else []
         return [self.emulator, "-cpu", core, *plugin, str(self.path)]
 
     def _ask(
@@ -188,9 +188,12 @@ class Executable:
         )
 
 
-def _counter_plugin(emulator: str) -> Path:
+def plugin_option(emulator: str, source: str, **arguments: object) -> list[str]:
+    """Builds one of the harness's QEMU plugins, and gives the option that loads it."""
     major = re.search(r"version (\d+)", tool_version((emulator,)))
     version = 2 if major and int(major[1]) >= 9 else 1  # QEMU 9 stopped loading version 1.
-    toolchain, source = find_toolchain("any"), "the-counter.c"
+    toolchain = find_toolchain("any")
     unit = Unit(source, harness_file(source), {}, ("-O2", "-fPIC", f"-DPLUGIN_VERSION={version}"))
-    return link(toolchain, compile_units(toolchain, [unit]), ["-shared"])
+    plugin = link(toolchain, compile_units(toolchain, [unit]), ["-shared"])
+    parts = [str(plugin), *(f"{name}={value}" for name, value in arguments.items())]
+    return ["-plugin", ",".join(part.replace(",", ",,") for part in parts)]

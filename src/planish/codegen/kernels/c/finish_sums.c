@@ -1,7 +1,7 @@
 #include <stdint.h>
 
 /* (value * multiplier + 2^30) >> 31, for a multiplier that is not negative. */
-static inline int32_t planish_high_multiply(int32_t value, int32_t multiplier)
+static inline int32_t planish_scale_q31(int32_t value, int32_t multiplier)
 {
 #ifdef __thumb2__
     return (int32_t)(((int64_t)value * multiplier + (INT32_C(1) << 30)) >> 31);
@@ -29,10 +29,10 @@ static __attribute__((noinline)) void planish_finish_sums(
                 *result++ = bytes[2];
                 continue;
             }
-            value = planish_high_multiply(value, channel[1]);
+            value = planish_scale_q31(value, channel[1]);
             value = (((value + (value >> 31)) >> ~shift) + 1) >> 1;
         } else {
-            value = planish_high_multiply((int32_t)((uint32_t)value << shift), channel[1]);
+            value = planish_scale_q31((int32_t)((uint32_t)value << shift), channel[1]);
             if (value > 255) value = 255;
             if (value < -255) value = -255;
         }
