@@ -106,10 +106,11 @@ def assert_same_function(graph, other):
             np.testing.assert_allclose(actual[name], values, rtol=0, atol=tolerance, strict=True)
 
 
-def random_graph(seed, *, quantized, steps=14):
+def random_graph(seed, *, quantized, steps=14, source=None):
     random = np.random.default_rng(seed)
     shape = (1 + (seed % 5 == 0), *random.choice([1, 2, 3, 4, 6], random.integers(2, 4)).tolist())
     network = Network(shape, quantized=quantized, seed=seed)
+    network.x = source or network.x
     tensors = [network.x]
     for _ in range(steps):
         x = tensors[-1] if random.random() < 0.8 else tensors[random.integers(len(tensors))]

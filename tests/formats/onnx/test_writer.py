@@ -11,7 +11,10 @@ from planish.formats.onnx.session import Session
 from planish.formats.onnx.stored import read_stored
 from planish.formats.onnx.writer import write_onnx
 from planish.formats.tflite import read_tflite
+from planish.ir.builder import Builder
+from planish.ir.interpreter import run
 from planish.ir.ops.elementwise import Combine
+from planish.ir.ops.unary import Dequantize
 from planish.passes import simplify
 from tests.support.environment import corpus, package
 from tests.support.every_operator import every_operator
@@ -73,11 +76,41 @@ def test_onnx_runtime_chooses_integer_kernels_for_an_int8_network(tmp_path):
     options = runtime.SessionOptions()
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     options.add_session_config_entry("session.qdqisint8allowed", "1")  # The default on Arm only.
-    options.add_session_config_entry("session.x64quantprecision", "1")
     options.optimized_model_filepath = str(tmp_path / "fused.onnx")
     runtime.InferenceSession(write_onnx(graph).SerializeToString(), options)
     operators = Counter(node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node)
     assert (operators["QLinearConv"], operators["QGemm"], operators["QLinearAdd"]) == (9, 1, 3)
+
+
+def test_onnx_runtime_can_make_the_weights_unsigned_as_it_must_without_vnni():
+    runtime, net = package("onnxruntime"), Network((1, 16, 3, 3), quantized=True)
+    options = runtime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    graph = simplify(net.graph(net.conv(net.conv(net.x, 16), 16)))
+    session, inputs = (
+        runtime.InferenceSession(write_onnx(graph).SerializeToString(), options),
+        random_inputs(graph),
+    )
+    np.testing.assert_allclose(session.run(None, inputs)[0].astype(int), run(graph, inputs)["y0"], atol=2)
+
+
+def half_quantized(seed):
+    """A random int8 graph whose first output leads, through a `Dequantize`, into a random float graph."""
+    first, builder = random_graph(seed, quantized=True, steps=6), Builder()
+    builder.nodes += first.nodes
+    real = builder.add(Dequantize(), first.outputs["y0"], name="real")
+    second = random_graph(seed, quantized=False, steps=3, source=real)
+    builder.nodes += second.nodes
+    return simplify(builder.finish(first.inputs, second.outputs))
+
+
+def test_onnx_runtime_loads_mixed_graphs_with_its_default_optimizations():
+    runtime = package("onnxruntime")
+    for seed in range(60):
+        graph = half_quantized(seed)
+        session = runtime.InferenceSession(write_onnx(graph).SerializeToString())
+        shapes = [values.shape for values in session.run(None, random_inputs(graph))]
+        assert shapes == [tensor.shape for tensor in graph.outputs.values()]
 
 
 @pytest.mark.parametrize("name", ["mlperf_tiny/kws_int8", "mlperf_tiny/resnet8_int8", "mlperf_tiny/ad_int8"])

@@ -1,6 +1,6 @@
 """From a graph to standard ONNX. Quantized layers stand between DequantizeLinear and QuantizeLinear."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import onnx
@@ -27,6 +27,7 @@ from planish.ir.ops.unary import Cast, Clip, Dequantize, Quantize, Requantize, T
 from planish.ir.tensor import Tensor
 
 IR_VERSION = 10
+_MOVES = frozenset({"Identity", "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"})
 
 WRITERS: Mapping[type[Op], Callable[..., None]] = {
     Conv: layers.write_conv,
@@ -81,6 +82,7 @@ def write_onnx(graph: Graph, notes: Mapping[str, Any] | None = None) -> onnx.Mod
         values.layer = node.name
         WRITERS[type(node.op)](values, node, node.op)
     _name_outputs(values, outputs)
+    _pair_moves(values, outputs)
     body = helper.make_graph(
         values.nodes, "planish", _declared(values, inputs), _declared(values, outputs), values.initializers
     )
@@ -116,6 +118,26 @@ def _name_outputs(values: Values, outputs: Mapping[str, Tensor]) -> None:
     for node in values.nodes:
         for side in (node.input, node.output):
             side[:] = [renamed.get(value, value) for value in side]
+
+
+def _pair_moves(values: Values, outputs: Collection[str]) -> None:
+    """Puts dequantized numbers back on their grid after they were only moved, which changes none.
+
+    ONNX Runtime would otherwise insert that pair itself, in a form that it then fails to load on x86.
+    """
+    nodes, values.nodes = values.nodes, []
+    real = {*outputs, *(name for node in nodes if node.op_type != "QuantizeLinear" for name in node.input)}
+    signed = {t.name for t in values.initializers if t.data_type == onnx.TensorProto.INT8 and not t.dims}
+    grids: dict[str, list[str]] = {}
+    for node in nodes:
+        values.nodes.append(node)
+        if node.op_type == "DequantizeLinear" and node.input[2] in signed:
+            grids[node.output[0]] = node.input[1:]
+        elif node.op_type in _MOVES and node.input[0] in grids and node.output[0] in real:
+            values.layer, result, grid = node.name, node.output[0], grids[node.input[0]]
+            node.output[0] = values.fresh(node.name)
+            values.add("DequantizeLinear", values.add("QuantizeLinear", node.output[0], *grid), *grid)
+            values.nodes[-1].output[0], grids[result] = result, grid
 
 
 def _declared(values: Values, ports: Mapping[str, Tensor]) -> list[onnx.ValueInfoProto]:

@@ -42,8 +42,11 @@ def write_recurrent(values: Values, node: Node, op: Recurrent) -> None:
 
 def write_integer_lstm(values: Values, node: Node, op: IntegerLstm) -> None:
     sequence, weights, state_weights, bias = node.inputs[:4]
-    products = values.add("MatMul", values.real(sequence), values.add("Transpose", values.real(weights)))
-    products = values.add("Add", products, real_bias(values, sequence, weights, bias))
+    rows = values.add("Flatten", values.real(sequence), axis=2)
+    products = values.add(
+        "Gemm", rows, values.real(weights), real_bias(values, sequence, weights, bias), transB=1
+    )
+    products = values.add("Reshape", products, values.array([*sequence.shape[:2], -1]))
     products = _bounded(values, products, _GATE_BOUND)
     no_bias = values.array(np.zeros(bias.shape), FLOAT32)
     _write_unrolled_lstm(values, node, products, values.real(state_weights), no_bias, op.memory_bound)
