@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Unpack, cast
 
 from planish.api.build import Build
+from planish.api.flash import meet_flash_budget
 from planish.api.folder import finish_files, own_files, write_build
 from planish.api.model import Model, as_names
 from planish.api.partitioning import write_parts
@@ -33,6 +34,7 @@ def compile(
     profile: Profiles | None = None,
     optimize: str = "speed",
     ram: int | str | None = None,
+    flash: int | str | None = None,
     keep_dead_channels: bool = False,
     partition: bool = False,
     deny: Sequence[str] = (),
@@ -41,6 +43,7 @@ def compile(
     """Writes C for the model. It needs no C compiler until the build is run.
 
     A float model is quantized when given `calib` or `profile`. A quantized one keeps its own numbers.
+    `flash` needs the target's compiler, and narrows the weights that it quantizes as far as it must.
     `partition` leaves to ONNX Runtime what cannot be compiled; `deny` does so too, and for these layers.
     """
     settings = Settings(
@@ -50,21 +53,28 @@ def compile(
         parse_size("--ram", ram),
         not keep_dead_channels,
     )
+    budget = parse_size("--flash", flash)
+    if budget is not None and (partition or deny):
+        raise PlanishError("--flash is the budget of one build. Drop it, or drop --partition and --deny.")
     own_files(Path(folder))  # Refuses someone else's folder before the long work.
     calibration = Calibration.open(model, calib, profile, options)
     if partition or deny:
         files = write_parts(calibration, as_names(deny), settings, _files)
         write_build(Path(folder), name, files, _edges(calibration.model))
+    elif budget is not None:
+        fitting = meet_flash_budget(calibration, settings, budget)
+        write_build(Path(folder), name, _files(fitting.model, fitting.settings, fitting.flash_bytes), {})
     else:
         model = calibration.quantize() if calibration.wants_quantizing() else calibration.model
         write_build(Path(folder), name, _files(model, settings), {})
     return Build(folder)
 
 
-def _files(model: Model, settings: Settings) -> dict[str, bytes]:
+def _files(model: Model, settings: Settings, flash_bytes: int | None = None) -> dict[str, bytes]:
     program = generate(model.graph, settings)
-    files = {**program.files, "report.html": write_report(program, model.notes)}
-    return finish_files(settings.name, files, _edges(model) | _summary(model))
+    files = {**program.files, "report.html": write_report(program, model.notes, flash_bytes)}
+    measured = {} if flash_bytes is None else {"flash_bytes": flash_bytes}
+    return finish_files(settings.name, files, _edges(model) | _summary(model) | measured)
 
 
 def parse_size(option: str, size: int | str | None) -> int | None:

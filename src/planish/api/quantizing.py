@@ -16,7 +16,7 @@ from planish.errors import PlanishError
 from planish.ir.graph import Graph
 from planish.ir.ops.foreign import require_supported
 from planish.passes import simplify
-from planish.quant import Profile, QuantizeOptions, equalize_graph, profile_graph, quantize_graph
+from planish.quant import Profile, Quantized, QuantizeOptions, equalize_graph, profile_graph, quantize_graph
 from planish.storage import PathLike
 
 log = logging.getLogger("planish")
@@ -84,7 +84,12 @@ class Calibration:
         return False
 
     def quantize(self) -> Model:
-        result = quantize_graph(require_supported(self.graph), self.samples, self.profile, self.options)
+        return self.adopt(
+            quantize_graph(require_supported(self.graph), self.samples, self.profile, self.options)
+        )
+
+    def adopt(self, result: Quantized) -> Model:
+        """The model that a quantized form of this graph makes."""
         for warning in result.notes.get("warnings", ()):
             log.warning(warning)
         # Loading simplifies too, so a saved model and this one compile alike.

@@ -126,6 +126,10 @@ def compile(
     name: Annotated[str, flag("--name", "NAME", "The start of every file's and function's name.")] = "net",
     optimize: Annotated[str, flag("--optimize", "speed|size|ram", "All give the same bits.")] = "speed",
     ram: Annotated[str | None, flag("--ram", "SIZE", "A budget for the arena, such as 64KB.")] = None,
+    flash: Annotated[
+        str | None,
+        flag("--flash", "SIZE", "A budget for code and constants. Weights are narrowed to meet it."),
+    ] = None,
     keep_dead_channels: Annotated[
         bool, flag("--keep-dead-channels", None, "Compute even the channels that cannot affect an output.")
     ] = False,
@@ -166,6 +170,7 @@ def compile(
         name=name,
         optimize=optimize,
         ram=ram,
+        flash=flash,
         keep_dead_channels=keep_dead_channels,
         partition=partition,
         deny=deny or (),

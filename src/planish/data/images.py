@@ -85,4 +85,4 @@ class ImageFile(Source):
     input: ImageInput
 
     def read(self, rows: Sequence[int]) -> Iterator[Record]:
-        return (Record({self.input.name: self.input.load(self.path)}) for _ in rows)
+        return ({self.input.name: self.input.load(self.path)} for _ in rows)

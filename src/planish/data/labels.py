@@ -1,59 +1,59 @@
 """Labels from a CSV file: by file name where each sample is a file, and otherwise in order."""
 
-import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from planish.data.source import Source
-from planish.data.tables import Row, find_delimiter, read_rows
+from planish.data.tables import (
+    LABEL_HEADINGS,
+    Row,
+    class_number,
+    find_column,
+    find_delimiter,
+    read_label,
+    read_rows,
+)
 from planish.errors import PlanishError
 
-LABEL_HEADINGS = ("label", "labels", "y", "target", "class", "class_id")
 FILE_HEADINGS = ("file", "filename", "file_name", "path", "image")
 
 
 def read_labels(path: Path, sources: Sequence[Source]) -> list[list[int]]:
     """The label of each row of each source."""
-    rows = list(read_rows(path, find_delimiter(path)))
-    start = next(
-        (i for i, row in enumerate(rows) if any(class_number(c) is not None for c in row.cells)), None
-    )
-    if start is None:
+    delimiter = find_delimiter(path)
+    headings, rows = _split_heading(list(read_rows(path, delimiter)), delimiter)
+    if not rows:
         raise PlanishError(f"{path} holds no class numbers. Give rows of a file name and a number from 0.")
-    headings = [cell.lower() for cell in rows[start - 1].cells] if start else []
-    rows = rows[start:]
-    label_column = _column(headings, LABEL_HEADINGS, min(1, len(rows[0].cells) - 1))
-    file_column = _column(headings, FILE_HEADINGS, 0)
-    labels = [_label(path, row, label_column) for row in rows]
-    if file_column != label_column and all(source.count == 1 for source in sources):
-        return _by_file(path, [row.cells[file_column] for row in rows], labels, sources)
+    label_column, key_column = (
+        find_column(headings, LABEL_HEADINGS),
+        find_column(headings, FILE_HEADINGS) or 0,
+    )
+    if label_column is None:
+        label_column = min(1, len(rows[0].cells) - 1)
+    labels = [read_label(path, row, label_column, delimiter) for row in rows]
     total = sum(source.count for source in sources)
+    if key_column != label_column:
+        keys = ["".join(row.cells[key_column : key_column + 1]) for row in rows]
+        if total == len(sources):
+            return _by_file(path, keys, labels, sources)
+        if sorted(keys) == sorted(map(str, range(total))):
+            labels = [label for _, label in sorted(zip(map(int, keys), labels, strict=True))]
     if len(labels) != total:
         raise PlanishError(f"{path} has {len(labels)} labels for {total} samples. Give one row for each.")
     remaining = iter(labels)
     return [[next(remaining) for _ in range(source.count)] for source in sources]
 
 
-def class_number(cell: str) -> int | None:
-    match = re.fullmatch(r"(\d{1,9})([.,]0)?", cell)
-    return int(match[1]) if match else None
-
-
-def _column(headings: Sequence[str], wanted: Sequence[str], default: int) -> int:
-    return next((headings.index(heading) for heading in wanted if heading in headings), default)
-
-
-def _label(path: Path, row: Row, column: int) -> int:
-    cell = row.cells[column] if column < len(row.cells) else ""
-    label = class_number(cell)
-    if label is None:
-        raise PlanishError(
-            f"{path}, line {row.line}: the label {cell!r} is not a class number. Give the index of the"
-            " model's output, from 0, in the second column or in one headed 'label'."
-        )
-    return label
+def _split_heading(rows: list[Row], delimiter: str) -> tuple[list[str], list[Row]]:
+    """The headings and the rows under them: the first row that names a label, or else all before a number."""
+    numbered = [any(class_number(cell, delimiter) is not None for cell in row.cells) for row in rows]
+    for index, row in enumerate(rows):
+        if not numbered[index] and find_column(row.cells, LABEL_HEADINGS) is not None:
+            return row.cells, rows[index + 1 :]
+    start = [*numbered, True].index(True)
+    return rows[start - 1].cells if start else [], rows[start:]
 
 
 def _endings(name: str) -> list[str]:

@@ -49,7 +49,7 @@ class _Local(Source):
     """Data that only this process has, so that a shard must carry its own rows, and only those."""
 
     def portable(self, rows: Sequence[int]) -> Source:
-        return _Listed(self.name, self.count, self.labelled, dict(zip(rows, self.read(rows), strict=True)))
+        return _Listed(self.name, self.count, self.labels, dict(zip(rows, self.read(rows), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -67,19 +67,18 @@ class _Spool:
         self._keys = tuple(keys)
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._lock = threading.Lock()
-        self.entries: list[tuple[int, int | None]] = []
+        self.offsets: list[int] = []
         weakref.finalize(self, self._file.close)
 
     def append(self, record: Record) -> None:
-        self.entries.append((self._file.tell(), record.label))
+        self.offsets.append(self._file.tell())
         for key in self._keys:
-            np.save(self._file, record.values[key], allow_pickle=False)
+            np.save(self._file, record[key], allow_pickle=False)
 
     def load(self, row: int) -> Record:
-        offset, label = self.entries[row]
         with self._lock:
-            self._file.seek(offset)
-            return Record({key: np.load(self._file) for key in self._keys}, label)
+            self._file.seek(self.offsets[row])
+            return {key: np.load(self._file) for key in self._keys}
 
 
 @dataclass(frozen=True)
@@ -93,15 +92,17 @@ class _Spooled(_Local):
 def open_memory(data: object, inputs: Mapping[str, Tensor]) -> Source:
     if isinstance(data, Mapping) or hasattr(data, "__array__"):
         stacked = _stacked(NAME, data, inputs)
-        return _InMemory(NAME, stacked.count, stacked.labelled, stacked)
+        return _InMemory(NAME, stacked.count, stacked.labels, stacked)
     if not isinstance(data, Iterable):
         raise PlanishError(f"Samples are a path, an array, a dict or an iterable, not {type(data).__name__}.")
-    spool = _Spool(inputs)
+    spool, labels = _Spool(inputs), list[int]()
     for index, item in enumerate(data):
         batch = _stacked(f"Item {index} of the samples", item, inputs)
         for record in batch.read(range(batch.count)) if batch.count else ():
             spool.append(record)
-    return _Spooled(NAME, len(spool.entries), all(label is not None for _, label in spool.entries), spool)
+        labels += batch.labels or ()
+    count = len(spool.offsets)
+    return _Spooled(NAME, count, labels if len(labels) == count else None, spool)
 
 
 def _stacked(name: str, data: Any, inputs: Mapping[str, Tensor]) -> StackedSource:

@@ -1,5 +1,6 @@
 """Finding the samples that a user's `DATA` stands for."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -19,11 +20,13 @@ from planish.data.source import Source
 from planish.errors import PlanishError
 from planish.ir.graph import Graph, Preprocessing
 
+log = logging.getLogger("planish")
+
 DataSource = str | os.PathLike[str] | ArrayLike | Mapping[str, ArrayLike] | Iterable[Any] | Samples
 
 NUMPY_SUFFIXES = frozenset({".npy", ".npz"})
 CSV_SUFFIXES = frozenset({".csv", ".tsv"})
-_ACCEPTED = "Give a .npy, .npz or .csv file, or a folder of .npy or .npz files or of images."
+_ACCEPTED = "Give a .npy, .npz or .csv file, or a folder of those or of images."
 
 
 def open_samples(
@@ -40,25 +43,29 @@ def open_samples(
     """
     if isinstance(source, Samples):
         return source
-    classes: list[list[int]] | None = None
     if isinstance(source, str | os.PathLike):
         path = Path(source)
         files = _files(path)
         sources = _open_files(path, files, graph)
-        if not any(found.labelled for found in sources):
-            classes = _folder_classes(path, files, sources)
+        if labels is None and all(found.labels is None for found in sources):
+            sources = _labelled(sources, _folder_classes(path, files, sources))
     else:
         sources = [open_memory(source, graph.inputs)]
     if not any(found.count for found in sources):
         raise PlanishError(f"There are no samples in {sources[0].name}. Give at least one.")
     if labels is not None:
-        classes = read_labels(Path(labels), sources)
+        sources = _labelled(sources, read_labels(Path(labels), sources))
     pictures = isinstance(sources[0], images.ImageFile)
     conversion = Conversion.of(graph, preprocessing or (graph.preprocessing if pictures else None))
-    parts = [Part(found, range(found.count), conversion) for found in sources]
-    if classes:
-        parts = [replace(part, labels=own) for part, own in zip(parts, classes, strict=True)]
-    return Samples(tuple(part for part in parts if part.rows), stream)
+    return Samples(
+        tuple(Part(found, range(found.count), conversion) for found in sources if found.count), stream
+    )
+
+
+def _labelled(sources: list[Source], labels: Sequence[Sequence[int]] | None) -> list[Source]:
+    if labels is None:
+        return sources
+    return [replace(source, labels=own) for source, own in zip(sources, labels, strict=True)]
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -87,32 +94,43 @@ def _files(path: Path) -> list[Path]:
             raise PlanishError(f"{path} is not a kind of data file that Planish reads. {_ACCEPTED}")
         return [path]
     files = list(_walk(path))
-    arrays = [file for file in files if file.suffix.lower() in NUMPY_SUFFIXES]
-    pictures = [file for file in files if file.suffix.lower() in images.SUFFIXES]
+    arrays, pictures, tables = (
+        [file for file in files if file.suffix.lower() in suffixes]
+        for suffixes in (NUMPY_SUFFIXES, images.SUFFIXES, CSV_SUFFIXES)
+    )
     if arrays and pictures:
         raise PlanishError(
             f"{path} holds both arrays ({arrays[0].name}) and images ({pictures[0].name})."
             " Keep the samples in a folder of their own."
         )
-    if not arrays and not pictures:
+    if not (arrays or pictures or tables):
         raise PlanishError(f"There are no samples in {path}. {_ACCEPTED}")
-    return arrays or pictures
+    # A table beside other samples holds their labels, or notes.
+    return arrays or pictures or tables
 
 
 def _open_files(path: Path, files: Sequence[Path], graph: Graph) -> list[Source]:
     suffix = files[0].suffix.lower()
     if suffix in images.SUFFIXES:
         picture = images.ImageInput.of(graph, str(path))
-        return [images.ImageFile(str(file), 1, False, file.absolute(), picture) for file in files]
+        return [images.ImageFile(str(file), 1, None, file.absolute(), picture) for file in files]
     open_file = open_csv if suffix in CSV_SUFFIXES else open_numpy
     return [open_file(file, graph.inputs) for file in files]
 
 
 def _folder_classes(path: Path, files: Sequence[Path], sources: Sequence[Source]) -> list[list[int]] | None:
     """Labels from subfolders, if every file is in one. An empty subfolder still takes its number."""
-    if any(path in (file, file.parent) for file in files):
+    loose = [file for file in files if path in (file, file.parent)]
+    if loose:
+        if len(loose) < len(files):
+            log.warning(f"The subfolders of {path} give no labels, because {loose[0].name} lies beside them.")
         return None
     folders = [entry.name for entry in _entries(path) if entry.is_dir()]
+    if all(name.isdecimal() for name in folders) and folders != sorted(folders, key=int):
+        log.warning(
+            f"The subfolders of {path} are labelled in sorted order, where 10 comes before 2."
+            " If their names are the labels, pad them with zeros."
+        )
     numbers = {folder: number for number, folder in enumerate(folders)}
     return [
         [numbers[file.relative_to(path).parts[0]]] * source.count

@@ -31,11 +31,9 @@ class Part:
     source: Source
     rows: Sequence[int]
     conversion: Conversion
-    labels: Sequence[int] | None = None
-    """One for each row of the source, in place of any that it holds."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Part, (self.source.portable(self.rows), self.rows, self.conversion, self.labels)
+        return Part, (self.source.portable(self.rows), self.rows, self.conversion)
 
 
 @dataclass(frozen=True)
@@ -52,16 +50,16 @@ class Samples:
         for part in self.parts:
             for row, record in zip(part.rows, part.source.read(part.rows), strict=True):
                 name = part.source.describe(row)
-                label = record.label if part.labels is None else part.labels[row]
+                label = None if part.source.labels is None else part.source.labels[row]
                 resets = not self.stream or row == part.rows[0]
-                yield Sample(name, part.conversion.apply(record.values, name), label, resets)
+                yield Sample(name, part.conversion.apply(record, name), label, resets)
 
     def __getitem__(self, positions: slice) -> Samples:
         return self.select(range(len(self))[positions])
 
     @property
     def has_labels(self) -> bool:
-        return all(part.labels is not None or part.source.labelled for part in self.parts)
+        return all(part.source.labels is not None for part in self.parts)
 
     def select(self, positions: Iterable[int]) -> Samples:
         """The samples at these positions, once each and in their own order."""

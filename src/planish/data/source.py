@@ -8,13 +8,8 @@ from dataclasses import dataclass
 
 from planish.ir.tensor import Array
 
-
-@dataclass(frozen=True)
-class Record:
-    """One sample as it was saved: its values by input name, already in each input's layout."""
-
-    values: Mapping[str, Array]
-    label: int | None = None
+Record = Mapping[str, Array]
+"""One sample as it was saved: its values by input name, already in each input's layout."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +18,7 @@ class Source(ABC):
 
     name: str
     count: int
-    labelled: bool
+    labels: Sequence[int] | None
 
     @abstractmethod
     def read(self, rows: Sequence[int]) -> Iterator[Record]:

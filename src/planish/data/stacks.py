@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import itertools
+import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, cast
 
 import numpy as np
 
 from planish.data.source import Record, Source
 from planish.errors import PlanishError
 from planish.ir.tensor import Array, DType, Shape, Tensor
+
+log = logging.getLogger("planish")
 
 DEFAULT_INPUT, LABELS = "x", "y"
 
@@ -33,19 +36,24 @@ class Stack(Protocol):
 @dataclass(frozen=True)
 class StackedSource(Source):
     inputs: Mapping[str, Stack]
-    labels: Stack | None
 
     def read(self, rows: Sequence[int]) -> Iterator[Record]:
-        labels = self.labels.rows(self.count, rows) if self.labels else itertools.repeat(None)
         columns = [stack.rows(self.count, rows) for stack in self.inputs.values()]
-        for row, label, *values in zip(rows, labels, *columns, strict=False):
-            index = None if label is None else _class_index(label.ravel())
-            if label is not None and index is None:
-                raise PlanishError(
-                    f"The label of sample {self.describe(row)} is {label}. Labels are class numbers from 0;"
-                    f" rename the array {LABELS!r} if it holds something else."
-                )
-            yield Record(dict(zip(self.inputs, values, strict=True)), index)
+        return (dict(zip(self.inputs, values, strict=True)) for values in zip(*columns, strict=True))
+
+
+def _class_indices(name: str, stack: Stack, count: int) -> list[int] | None:
+    """The labels, unless the array holds something else, such as the targets of a regression."""
+    indices = []
+    one_row_each = stack.shape[:1] == (count,) or (count == 1 and len(stack.shape) <= 1)
+    if stack.dtype.kind in "biuf" and one_row_each and 0 not in stack.shape:
+        found = (_class_index(label.ravel()) for label in stack.rows(count, range(count)))
+        indices = list(itertools.takewhile(lambda index: index is not None, found))
+    if len(indices) == count:
+        return cast(list[int], indices)
+    if count > 1:
+        log.warning(f"{LABELS!r} in {name} is not a class number from 0 for each sample, so it is ignored.")
+    return None
 
 
 def _class_index(label: Array) -> int | None:
@@ -87,13 +95,7 @@ def stacked_source(
             f"{name} needs as many samples for each input as for the others, but has {counts}."
         )
     count = next(iter(counts.values()))
-    if labels is not None and not _could_be_labels(labels, count):
-        labels = None
-    return StackedSource(name, count, labels is not None, stacks, labels)
-
-
-def _could_be_labels(labels: Stack, count: int) -> bool:
-    return labels.dtype.kind in "biuf" and (labels.shape[:1] or (1,)) == (count,) and 0 not in labels.shape
+    return StackedSource(name, count, _class_indices(name, labels, count) if labels else None, stacks)
 
 
 def _sample_count(name: str, stack: Stack, key: str, declared: Shape) -> int:

@@ -4,11 +4,12 @@ Layer by layer, on inputs from the layers that are already quantized: refit the 
 search the scales, round while feeding each error forward, and set the bias so that the means match.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from planish.data import Samples
 from planish.data.progress import track
-from planish.ir.graph import Graph
+from planish.ir.graph import Graph, Node
 from planish.ir.ops.dot import Weighted
 from planish.quant.fitting.layer import LayerFit
 from planish.quant.fitting.moments import measure_moments
@@ -27,16 +28,23 @@ def fit_weights(reference: Graph, quantized: Graph, samples: Samples, options: Q
 
     `reference` is the float graph that it came from, whose layers have the same names and order.
     """
+    fitted = {node.name: node for _, node in fit_layers(reference, quantized, samples, options)}
+    return replace(quantized, nodes=tuple(fitted.get(node.name, node) for node in quantized.nodes))
+
+
+def fit_layers(
+    reference: Graph, quantized: Graph, samples: Samples, options: QuantizeOptions
+) -> Iterator[tuple[LayerFit, Node]]:
+    """Each integer layer's fit, and the node that it gives at the layer's own width."""
     exact_nodes = {node.name: node for node in reference.nodes}
     layers = [node for node in quantized.nodes if isinstance(node.op, Weighted) and node.input.grid]
-    if not layers:
-        return quantized
     replay = Replay(reference, quantized, collect_starts(reference, samples), [node.name for node in layers])
     for rounded in track(layers, "Fitting weights"):
         exact, bits = exact_nodes[rounded.name], rounded.inputs[1].bits
         blocks = Blocks.of(exact)
         fewest, per_term = _ROWS if bits == 8 else _NARROW_ROWS
         rows = draw_rows(replay, exact, rounded, max(fewest, per_term * blocks.terms))
-        moments = measure_moments(rows, blocks, per_output=bits < 8 or blocks.outputs == 1)
-        replay.quantized.replace(LayerFit.of(exact, rounded, moments).round(bits, options))
-    return replace(quantized, nodes=tuple(replay.quantized.nodes))
+        fit = LayerFit.of(exact, rounded, measure_moments(rows, blocks, bits < 8 or blocks.outputs == 1))
+        fitted = fit.round(bits, options)
+        replay.quantized.replace(fitted)
+        yield fit, fitted

@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+
+from planish.errors import PlanishError
+from tests.data.models import labels_of, passthrough, read
+
+MODEL = passthrough((1, 3))
+ROWS = "0.5,-1.25,3\n2,1e3,-4\n"
+SAMPLE_FORMS = {
+    "plain": ROWS,
+    "byte-order mark and CRLF": "\ufeff" + ROWS.replace("\n", "\r\n"),
+    "decimal commas": "0,5;-1,25;3\n2;1000;-4",
+    "tabs": ROWS.replace(",", "\t"),
+    "spaces": ROWS.replace(",", "  "),
+    "title and header": "Exported; all,2024\n\nx,y,z\n" + ROWS,
+    "empty rows and trailing cells": ",,\n" + ROWS.replace("\n", ",\n\n"),
+    "quotes and a typeset minus": '"0.5", "\N{MINUS SIGN}1.25","3"\n2,1000,-4',
+    "numbered columns": "0,1,2\n" + ROWS,
+    "row index": ",0,1,2\n0,0.5,-1.25,3\n1,2,1000,-4\n",
+}
+
+
+def written(folder, text, name="table.csv"):
+    (folder / name).write_bytes(text.encode())
+    return folder / name
+
+
+@pytest.mark.parametrize("form", SAMPLE_FORMS)
+def test_every_way_to_save_samples_gives_the_same_values(tmp_path, form):
+    assert read(written(tmp_path, SAMPLE_FORMS[form]), MODEL).tolist() == [[0.5, -1.25, 3], [2, 1000, -4]]
+
+
+def test_a_further_column_headed_label_holds_labels(tmp_path):
+    path = written(tmp_path, "Label,x,y,z\n7,1,2,3\n0,4,5,6\n")
+    assert (read(path, MODEL).tolist(), labels_of(path, MODEL)) == ([[1, 2, 3], [4, 5, 6]], [7, 0])
+
+
+def test_a_row_that_could_be_a_header_or_a_sample_is_kept_with_a_warning(tmp_path, caplog):
+    assert read(written(tmp_path, "0,1,2\n3,4,5\n"), MODEL).tolist() == [[0, 1, 2], [3, 4, 5]]
+    assert "line 1 is read as a sample" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("n/a,1,2\n" + ROWS, "line 1, column 1: 'n/a' is not a number"),
+        (ROWS + "1,,2\n", "line 3, column 2"),
+        (ROWS + "1,2\n", "line 3 has 2 values, but .* needs 3"),
+        (ROWS + "1,nan,2\n", "line 3 holds NaN"),
+        ("0,5;1;2\n1.234;1;2\n", "both points and commas"),
+        ("x,y,z\n", "no samples"),
+    ],
+)
+def test_a_bad_row_is_named(tmp_path, text, cause):
+    with pytest.raises(PlanishError, match=cause):
+        read(written(tmp_path, text), MODEL)
+
+
+def test_text_in_another_encoding_is_refused(tmp_path):
+    (tmp_path / "table.csv").write_text(ROWS, encoding="utf-16")
+    with pytest.raises(PlanishError, match="UTF-8"):
+        read(tmp_path / "table.csv", MODEL)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "data").mkdir()
+    for name in ("a", "caf\xe9"):
+        np.save(tmp_path / "data" / name, np.zeros(3))
+    return tmp_path / "data"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "caf\xe9.npy,2\na.npy,11\nunused.npy,5",
+        "\ufeffLabels of 2024;1\r\n\r\nname;Label;file\r\ndog;2,0;caf\xe9.npy\r\ncat;11;a.npy\r\n",
+        "cafe\u0301.npy,2\nC:\\data\\a.npy,11",
+        "caf\xe9 2\na 11",
+        "1.1e+01\n2.0e+00\n",
+    ],
+)
+def test_labels_find_their_files(folder, text):
+    assert labels_of(folder, MODEL, labels=written(folder, text)) == [11, 2]
+
+
+@pytest.mark.parametrize("text", ["y\n11\n2\n", "index,label\n1,2\n0,11\n"])
+def test_labels_for_one_array_go_by_position_and_replace_y(tmp_path, text):
+    assert labels_of({"x": np.zeros((2, 3)), "y": [0, 0]}, MODEL, labels=written(tmp_path, text)) == [11, 2]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a.npy,1\n", "no label for .*caf"),
+        ("a.npy,1\na.npy,2\n", r"the labels \[1, 2\] for .*a\.npy"),
+        ("file,label\na.npy,cat\n", "line 2, column 2: the label 'cat' is not a class number"),
+        ("1\n2\n3\n", "3 labels for 2 samples"),
+        ("", "no class numbers"),
+    ],
+)
+def test_labels_that_do_not_fit_are_refused(folder, text, cause):
+    with pytest.raises(PlanishError, match=cause):
+        labels_of(folder, MODEL, labels=written(folder, text))
