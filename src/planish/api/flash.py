@@ -132,7 +132,7 @@ class _WidthSearch:
         return best_mixes(self._layer_sizes(), measure_sensitivity(recipe, samples, judge, self.allowed))
 
     def _best_within(self, mixes: Sequence[Mix], limit: int) -> int:
-        """The last mix whose draft fits, or the first. Each measurement tells what is spent besides the mix."""
+        """The last mix whose draft fits, or the first. Each measurement shows the room that is left."""
         fitting, too_large, improvements = 0, len(mixes), 0
         index = 0
         while improvements <= _MOST_IMPROVEMENTS:
