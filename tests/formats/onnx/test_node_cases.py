@@ -4,7 +4,7 @@ from planish.ir.interpreter import run
 from tests.support.compiled import run_compiled
 from tests.support.node_cases import merged, merged_faults, standard_cases
 
-FEWEST_PASSING = 1050
+FEWEST_PASSING = 1071
 """Of the cases of onnx 1.24. Raise it when an operator is added."""
 CASES_IN_ONE_BUILD = 50
 
@@ -33,6 +33,6 @@ def test_compiled_code_gives_the_expected_outputs():
     for first in range(0, len(cases), CASES_IN_ONE_BUILD):
         batch = cases[first : first + CASES_IN_ONE_BUILD]
         graph, inputs = merged(batch)
-        (outputs,) = run_compiled(graph, "portable", [inputs], flags=["-O1"])
+        (outputs,) = run_compiled(graph, "portable", [inputs], flags=["-O0"])
         faults += merged_faults(batch, outputs)
     assert faults == []

@@ -10,6 +10,7 @@ from planish.errors import PlanishError, UnsupportedError
 from planish.formats import read_model
 from planish.ir.interpreter import run
 from planish.ir.ops.foreign import Foreign, require_supported, unsupported
+from tests.support.compiled import assert_outputs_match
 from tests.support.onnx_models import imported, make_model, run_onnx_runtime
 
 X = {"x": np.float32([[-2, 1, 3]])}
@@ -70,6 +71,34 @@ def test_a_branch_on_data_is_foreign_and_carries_what_it_reads():
     assert (node.op.operator, [tensor.name for tensor in node.inputs]) == ("If", ["single", "x"])
     alone = onnx.ModelProto.FromString(node.op.model)
     assert np.array_equal(run_onnx_runtime(alone, X | {"single": np.array([True])})["y"], X["x"] * 2)
+
+
+LOOP = """g (float[1,3] x) => (float[1,3] y, float[N,1,3] all) <int64 most = {9}, bool go = {1}> {
+    y, all = Loop (most, go, x) <body = b (int64 turn, bool running, float[1,3] value)
+        => (bool more, float[1,3] next, float[1,3] seen) <int64 last = {2}> {
+            more = Less (turn, last)
+            next = Add (value, x)
+            seen = Neg (value)
+        }>
+}"""
+SCAN = """g (float[1,3] x) => (float[1] y, float[1,3] all) <float[1] start = {10}> {
+    y, all = Scan (start, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1],
+        scan_output_axes = [-1], scan_output_directions = [1],
+        body = b (float[1] total, float[1] item) => (float[1] next, float[1] seen) {
+            next = Add (total, item)
+            seen = Mul (total, item)
+        }>
+}"""
+
+
+@pytest.mark.parametrize("text", [LOOP, SCAN], ids=["loop", "scan"])
+def test_a_loop_of_known_length_is_unrolled(text):
+    assert_outputs_match(run_onnx_runtime(parsed(text), X), run(imported(parsed(text)), X), min_snr=None)
+
+
+def test_a_loop_that_ends_on_data_is_left_whole():
+    model = parsed(LOOP.replace("more = Less (turn, last)", "best = ArgMax (value) more = Less (best, last)"))
+    assert unsupported(read_model(model)) == ["Loop (in Loop_0): its condition must be constant"]
 
 
 def test_nodes_may_come_in_any_order():

@@ -33,7 +33,8 @@ def to_integers(graph: Graph, steps: Mapping[Tensor, Steps]) -> Graph:
     """`steps` tells which float constants were quantized in the file."""
     if not graph.is_quantized:
         return graph
-    return rewrite(_with_input_grids(graph), _Fusion(steps))
+    with np.errstate(all="ignore"):
+        return rewrite(_with_input_grids(graph), _Fusion(steps))
 
 
 def _with_input_grids(graph: Graph) -> Graph:
@@ -252,8 +253,7 @@ class _Fusion:
     ) -> Tensor:
         assert weights.grid is not None
         scales = np.float32(source.scale) * np.asarray(weights.grid.scales, np.float32)
-        with np.errstate(all="ignore"):
-            sums = np.rint(bias.astype(np.float64) / scales)
+        sums = np.rint(bias.astype(np.float64) / scales)
         require(bool(np.all(np.abs(sums) < 2**31)), "its bias does not fit its accumulator")
         stored = Tensor.constant(
             f"{node.name}/bias", sums, INT64 if source.dtype == INT16 else INT32, Grid.of(scales)

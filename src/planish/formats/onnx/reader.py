@@ -1,4 +1,4 @@
-"""From an ONNX model to a graph: the walk over its nodes, functions and constant branches."""
+"""From an ONNX model to a graph: the walk over its nodes, functions and subgraphs."""
 
 from collections import ChainMap
 from collections.abc import Collection, Mapping, Sequence
@@ -10,6 +10,7 @@ import onnx
 from planish.errors import UnsupportedError
 from planish.formats import edges, limits
 from planish.formats.onnx import functions
+from planish.formats.onnx.control import CONTROL_FLOW, Body
 from planish.formats.onnx.emitter import Draft, Refusal, support
 from planish.formats.onnx.integers import to_integers
 from planish.formats.onnx.loading import decode, file_dtype
@@ -165,7 +166,7 @@ class _Reader:
     @staticmethod
     def _has_lowering(node: onnx.NodeProto) -> bool:
         key = _operator(node)
-        return key in LOWERINGS or key in functions.STANDARD_BODIES or key == "If"
+        return key in LOWERINGS or key in functions.STANDARD_BODIES or key in CONTROL_FLOW
 
     def _lower(
         self, name: str, node: onnx.NodeProto, scope: _Scope, used_outputs: Sequence[int], follows: bool
@@ -181,22 +182,22 @@ class _Reader:
             functions.require_known_opset(operator, opset)
         inputs = [scope.values[source] if source else None for source in node.input]
         site = Site(self.draft, name, node, opset, inputs, used_outputs)
-        if operator == "If":
-            return self._branch(site, scope)
-
         first = len(self.draft.nodes)
-        if operator in LOWERINGS:
+        if operator in functions.STANDARD_BODIES:
+            body = functions.standard_body(node, opset, inputs)
+            results = self._call(name, node, body, scope, used_outputs)
+        elif operator in CONTROL_FLOW:
+            results = dict(enumerate(CONTROL_FLOW[operator](site, self._body(name, scope))))
+            site.require_all_read()
+        else:
             lowered = LOWERINGS[operator](site)
             site.require_all_read()
             results = dict(enumerate([lowered] if isinstance(lowered, Tensor) else lowered))
             self._name_parts(name, first)
-        else:
-            results = self._call(
-                name, node, functions.standard_body(node, opset, inputs), scope, used_outputs
-            )
-            for part in self.draft.nodes[first:]:
-                if isinstance(part.op, Foreign):
-                    raise Refusal(f"its definition needs {part.op.operator}, and {part.op.reason}")
+        # A branch may hold foreign nodes as the graph may. Anything else is better left whole.
+        for part in self.draft.nodes[first:] if operator != "If" else ():
+            if isinstance(part.op, Foreign):
+                raise Refusal(f"its body needs {part.op.operator}, and {part.op.reason}")
         for index in used_outputs:
             support(index in results, f"Planish does not compute its output {index}")
         return results
@@ -226,13 +227,18 @@ class _Reader:
             zip(used_outputs, self.walk(functions.bound_nodes(function, node), inner, wanted), strict=True)
         )
 
-    def _branch(self, site: Site, scope: _Scope) -> dict[int, Tensor]:
-        taken = "then_branch" if site.known(0, "condition").item() else "else_branch"
-        graph = site.tensor(taken, onnx.AttributeProto.GRAPH)
-        values = scope.values.new_child(self.initializers(graph))
-        inner = _Scope(values, scope.opsets, f"{site.name}/", scope.depth + 1)
-        wanted = [graph.output[index].name for index in site.used_outputs]
-        return dict(zip(site.used_outputs, self.walk(graph.node, inner, wanted), strict=True))
+    def _body(self, name: str, scope: _Scope) -> Body:
+        """Lowers the one subgraph that a node runs. Its turns share its constants."""
+        constants: dict[str, Tensor] = {}
+
+        def lower(graph: onnx.GraphProto, arguments: Sequence[Tensor]) -> list[Tensor]:
+            constants.update(constants or self.initializers(graph))
+            formals = [value.name for value in graph.input if value.name not in constants]
+            values = scope.values.new_child(constants | dict(zip(formals, arguments, strict=True)))
+            inner = _Scope(values, scope.opsets, f"{name}/", scope.depth + 1)
+            return self.walk(graph.node, inner, [value.name for value in graph.output])
+
+        return lower
 
 
 def _operator(node: onnx.NodeProto) -> str:

@@ -15,6 +15,7 @@ from planish.formats.onnx.operators import (
     recurrent,
     reductions,
     resize,
+    sampling,
     shapes,
     signals,
 )
@@ -24,7 +25,7 @@ FAMILIES: Mapping[str, Mapping[str, Lowering]] = {
     "Convolutions": convolution.LOWERINGS,
     "Matrix products": matrices.LOWERINGS,
     "Recurrent layers": recurrent.LOWERINGS,
-    "Resizing": resize.LOWERINGS,
+    "Resizing": resize.LOWERINGS | sampling.LOWERINGS,
     "Fourier transforms": signals.LOWERINGS,
     "Pools": pooling.LOWERINGS,
     "Reductions": reductions.LOWERINGS,

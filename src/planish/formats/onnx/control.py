@@ -1,0 +1,85 @@
+"""Branches and loops whose course is known when the model is read. They are written out flat."""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import onnx
+
+from planish.formats.onnx.emitter import support
+from planish.formats.onnx.site import Site, from_start
+from planish.ir.graph import require
+from planish.ir.tensor import BOOL, INT64, Tensor
+
+MOST_TURNS = 1024
+
+Body = Callable[[onnx.GraphProto, Sequence[Tensor]], list[Tensor]]
+"""Lowers a subgraph on the given inputs, in the scope of the node that holds it."""
+
+
+def _subgraph(site: Site, name: str) -> onnx.GraphProto:
+    graph: onnx.GraphProto = site.tensor(name, onnx.AttributeProto.GRAPH)
+    return graph
+
+
+def _if(site: Site, lower: Body) -> list[Tensor]:
+    then, otherwise = _subgraph(site, "then_branch"), _subgraph(site, "else_branch")
+    return lower(then if site.known(0, "condition").item() else otherwise, [])
+
+
+def _stacked(site: Site, turns: Sequence[Tensor], axis: int = 0) -> Tensor:
+    shape = turns[0].shape
+    support(all(turn.shape == shape for turn in turns), "its turns give different shapes")
+    axis = from_start(axis, len(shape) + 1)
+    return site.concat([site.reshape(turn, (*shape[:axis], 1, *shape[axis:])) for turn in turns], axis)
+
+
+def _loop(site: Site, lower: Body) -> list[Tensor]:
+    body = _subgraph(site, "body")
+    limit = site.known(0, "trip count").item() if site.has_input(0) else None
+    condition = site.optional(1) or site.constant(True, BOOL)
+    carried = [site.input(index) for index in range(2, site.input_count)]
+    scanned = []
+    for turn in itertools.count():
+        if limit is not None and turn >= limit:
+            break
+        if site.has_input(1):
+            support(condition.is_constant, "its condition must be constant")
+            if not condition.data.item():
+                break
+        support(turn < MOST_TURNS, f"it makes more than {MOST_TURNS} turns")
+        condition, *results = lower(body, [site.constant(turn, INT64), condition, *carried])
+        carried, extras = results[: len(carried)], results[len(carried) :]
+        scanned.append(extras)
+    return [*carried, *(_stacked(site, turns) for turns in zip(*scanned, strict=True))]
+
+
+def _scan(site: Site, lower: Body) -> list[Tensor]:
+    support(site.opset >= 9, "at opset 8 it scans a batch")
+    body, inputs, count = _subgraph(site, "body"), site.all_inputs(), site.integer("num_scan_inputs")
+    require(0 < count <= len(inputs), f"it has no {count} inputs to scan")
+    carried, sequences = inputs[:-count], inputs[-count:]
+
+    def courses(side: str, total: int) -> list[tuple[int, int]]:
+        lists = (site.integers(f"scan_{side}_{name}", (0,) * total) for name in ("axes", "directions"))
+        return list(zip(*lists, strict=True))
+
+    ordered = []
+    for sequence, (axis, backward) in zip(sequences, courses("input", count), strict=True):
+        moved = site.move_axis(sequence, from_start(axis, sequence.rank), 0)
+        ordered.append(site.flip(moved, 0) if backward else moved)
+    (length,) = np.unique([sequence.shape[0] for sequence in ordered])
+    support(0 < length <= MOST_TURNS, f"it makes no turn, or more than {MOST_TURNS}")
+    scanned = []
+    for turn in range(length):
+        results = lower(body, [*carried, *(site.squeeze(site.part(s, 0, turn), 0) for s in ordered)])
+        carried, extras = results[: len(carried)], results[len(carried) :]
+        scanned.append(extras)
+    outputs = zip(zip(*scanned, strict=True), courses("output", len(scanned[0])), strict=True)
+    return [
+        *carried,
+        *(_stacked(site, turns[:: -1 if backward else 1], axis) for turns, (axis, backward) in outputs),
+    ]
+
+
+CONTROL_FLOW: Mapping[str, Callable[[Site, Body], list[Tensor]]] = {"If": _if, "Loop": _loop, "Scan": _scan}
