@@ -24,7 +24,8 @@ class Assembly:
 
     def load(self, pointer: str, registers: Sequence[str]) -> None:
         """Fills ascending registers with the next words behind a pointer, and advances it."""
-        if len(registers) == 1:
+        # Only low registers have a short LDM, which is all that a Cortex-M0 has.
+        if len(registers) == 1 and REGISTERS.index(registers[0]) > 7:
             self(f"ldr {registers[0]}, [{pointer}], #4")
         else:
             self(f"ldm {pointer}!, {listed(registers)}")

@@ -4,6 +4,7 @@ A 3x3 window slides along the row one channel at a time, with the nine weights i
 column is loaded once and added to the three outputs that it belongs to.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -41,7 +42,6 @@ def depthwise_kernel(node: Node, layer: Convolution, goal: Goal) -> Kernel | Non
         and (window.size, window.dilations[1]) == ((3, 3), 1)
         and window.strides[1] + window.padding[1][0] <= 3
         and window.strides[1] <= 2
-        and layer.channels <= _LARGEST_IMMEDIATE
     )
     # A row of padding can wait in the output row, if that is as wide: a column is read before it is written.
     has_room = window.padding[0] == (0, 0) or (window.strides[1] == 1 and layer.out_width >= layer.width)
@@ -60,6 +60,30 @@ def _multiply_four(frame: Frame, code: Code, weights: str) -> None:
         code(f"const uint32_t {half} = planish_{half}(values), {half}_factors = planish_{half}(factors);")
         for lane, part in ((first, "low"), (first + 2, "high")):
             code(f"sum{lane} = planish_add_{part}(sum{lane}, {half}, {half}_factors);")
+
+
+@dataclass
+class _Cursor:
+    """Pointers that move along their rows together, and only when an offset would not reach."""
+
+    assembly: Assembly
+    pointers: Sequence[str]
+    pixel_bytes: int
+    position: int = 0
+
+    def addresses(self, pixel: int) -> list[str]:
+        if not 0 <= pixel * self.pixel_bytes - self.position <= _LARGEST_IMMEDIATE:
+            self.move_to(pixel * self.pixel_bytes)
+        return [f"[{pointer}, #{pixel * self.pixel_bytes - self.position}]" for pointer in self.pointers]
+
+    def move_to(self, position: int) -> None:
+        distance, self.position = position - self.position, position
+        if abs(distance) > _LARGEST_IMMEDIATE:
+            _set(self.assembly, _UPPER, distance)
+            self.assembly(*(f"add {pointer}, {_UPPER}" for pointer in self.pointers))
+        elif distance:
+            move = "addw" if distance > 0 else "subw"
+            self.assembly(*(f"{move} {pointer}, {pointer}, #{abs(distance)}" for pointer in self.pointers))
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,30 +124,36 @@ class _Slider:
 
     def write(self) -> Assembly:
         layer, assembly = self.layer, Assembly()
+        rows, result = _Cursor(assembly, _ROWS, layer.channels), _Cursor(assembly, [_RESULT], layer.channels)
         assembly("push {r4-r11, lr}", f"sub sp, #{_LOCALS}", f"ldr r4, {_CONSTANTS}", "1:")
         self._load_channel(assembly)
         left, lead = layer.window.padding[1][0], 3 - self.stride
-        for column in range(lead):
-            self._add_column(assembly, column)
+
+        def add_columns(start: int, stop: int) -> None:
+            for column in range(start, stop):
+                self._add_column(assembly, column, rows, result)
+
+        add_columns(0, lead)
         inside = min(max(layer.width + left - lead, 0) // self.stride, layer.out_width)
         period = len(self.sums)
-        before, body = unrolling(inside // period, 2 if layer.out_width > 16 else 1)
+        before, body = unrolling(inside // period, 3 if layer.out_width > 16 else 2)
         looped = (inside // period - before) * period
         if body:
+            turn = body * period
             _set(assembly, _UPPER, looped * layer.channels)
             assembly(f"add {_UPPER}, {_RESULT}", f"str {_UPPER}, {_LOOP_END}", "2:")
-            for column in range(lead, lead + body * period * self.stride):
-                self._add_column(assembly, column)
+            starts = rows.position, result.position
+            add_columns(lead, lead + turn * self.stride)
+            rows.move_to(starts[0] + turn * self.stride * layer.channels)
+            result.move_to(starts[1] + turn * layer.channels)
             assembly(f"ldr {_UPPER}, {_LOOP_END}", f"cmp {_RESULT}, {_UPPER}", "bne 2b")
-        columns = lead + layer.out_width * self.stride
-        for column in range(lead + looped * self.stride, columns):
-            self._add_column(assembly, column)
-        for pointers, pixels in ((_ROWS, min(columns - left, layer.width)), ((_RESULT,), layer.out_width)):
-            _set(assembly, "r4", 1 - pixels * layer.channels)
-            assembly(*(f"add {pointer}, r4" for pointer in pointers))
-        assembly(
-            f"ldrd r4, r5, {_CONSTANTS}", "cmp r4, r5", "bne 1b", f"add sp, #{_LOCALS}", "pop {r4-r11, pc}"
-        )
+            rows.position = starts[0] + looped * self.stride * layer.channels
+            result.position = starts[1] + looped * layer.channels
+        add_columns(lead + looped * self.stride, lead + layer.out_width * self.stride)
+        rows.move_to(1)
+        result.move_to(1)
+        assembly(f"ldrd r4, r5, {_CONSTANTS}", "cmp r4, r5", "bne 1b")
+        assembly(f"add sp, #{_LOCALS}", "pop {r4-r11, pc}")
         return assembly
 
     def _load_channel(self, assembly: Assembly) -> None:
@@ -139,14 +169,16 @@ class _Slider:
         if self.stride == 2:
             assembly(f"mov {_SUMS[2]}, r11")
 
-    def _add_column(self, assembly: Assembly, column: int) -> None:
+    def _add_column(self, assembly: Assembly, column: int, rows: _Cursor, result: _Cursor) -> None:
         """Adds a column of the padded input to its outputs, and stores the one that it completes."""
         layer, lower = self.layer, _LOWER
-        if 0 <= column - layer.window.padding[1][0] < layer.width:
-            self._advance(assembly, "ldrsb", _UPPER, _ROWS[0])
-            self._advance(assembly, "ldrsb", _LOWER, _ROWS[1])
-            assembly(f"pkhbt {_UPPER}, {_UPPER}, {_LOWER}, lsl #16")
-            self._advance(assembly, "ldrsb", _LOWER, _ROWS[2])
+        pixel = column - layer.window.padding[1][0]
+        if 0 <= pixel < layer.width:
+            # Loads that follow each other save a cycle each. The next output's accumulator is still free.
+            middle = self.sums[-(-column // self.stride) % len(self.sums)]
+            for register, address in zip((_UPPER, middle, _LOWER), rows.addresses(pixel), strict=True):
+                assembly(f"ldrsb {register}, {address}")
+            assembly(f"pkhbt {_UPPER}, {_UPPER}, {middle}, lsl #16")
         else:
             fill, lower = layer.zero_point, _UPPER
             assembly(f"{'mvn' if fill < 0 else 'mov'} {_UPPER}, #{max(fill, ~fill) * 0x10001:#x}")
@@ -163,9 +195,10 @@ class _Slider:
             assembly(f"smlad {total}, {_UPPER}, {_UPPER_WEIGHTS[tap]}, {previous}")
             assembly(f"{instruction} {total}, {lower}, {weight}, {total}")
             if tap == 2:
-                self._finish(assembly, total)
+                self._requantize(assembly, total)
+                assembly(f"strb {total}, {result.addresses(x)[0]}")
 
-    def _finish(self, assembly: Assembly, total: str) -> None:
+    def _requantize(self, assembly: Assembly, total: str) -> None:
         low, highs = self.bounds
         assembly(f"ldm sp, {listed([_UPPER, _LOWER])}")
         if self.scaling.lift != self.lift:
@@ -177,15 +210,6 @@ class _Slider:
             assembly(f"cmp {total}, #{low}", "it lt", f"movlt {total}, #{low}")
         if highs is not None:
             assembly(f"ldr {_UPPER}, {_HIGH}", f"cmp {total}, {_UPPER}", "it gt", f"movgt {total}, {_UPPER}")
-        self._advance(assembly, "strb", total, _RESULT)
-
-    def _advance(self, assembly: Assembly, instruction: str, register: str, pointer: str) -> None:
-        """Loads or stores a byte, and moves the pointer on by a pixel."""
-        step = self.layer.channels
-        if step <= 255:
-            assembly(f"{instruction} {register}, [{pointer}], #{step}")
-        else:
-            assembly(f"{instruction} {register}, [{pointer}]", f"addw {pointer}, {pointer}, #{step}")
 
 
 def _set(assembly: Assembly, register: str, value: int) -> None:

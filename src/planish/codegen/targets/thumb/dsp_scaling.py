@@ -4,7 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from planish.codegen.kernels.cheap_forms import AccumulatorRange, never_wraps, rounding_offset, step_edges
+from planish.codegen.kernels.cheap_forms import (
+    AccumulatorRange,
+    never_wraps,
+    rounding_offset,
+    rounds_once,
+    step_edges,
+)
 from planish.codegen.kernels.convolution import Convolution
 from planish.codegen.targets.thumb.assembly import Assembly
 from planish.ir.arithmetic import Requantization, wrap32
@@ -14,7 +20,7 @@ _LEVELS = np.arange(-127, 128)[:, None]
 _LARGEST_DROP = 22
 """256 output steps, shifted this far, leave room for the offset within 31 bits."""
 _NUDGES = (0, 1, -1, 2, -2, 3, -3)
-_PIVOTS = 8
+_PIVOTS = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +84,7 @@ def _fit_line(requantization: Requantization, reach: AccumulatorRange, bias: Arr
     Both formulas never fall, so agreeing on the two sides of every step proves them equal. Sharing one shift
     rounds the slopes; where that moves a step, a neighbouring slope or another origin moves it back.
     """
-    if not never_wraps(requantization, reach):
+    if not rounds_once(requantization) or not never_wraps(requantization, reach):
         return None
     least, most = (requantization.apply(end) for end in reach)
     real = np.where(most - least > 1, requantization.multiplier * 2.0 ** (requantization.shift - 31), 0.0)
@@ -95,11 +101,13 @@ def _fit_line(requantization: Requantization, reach: AccumulatorRange, bias: Arr
     below = np.vstack([np.where(steps, _LEVELS, 2**20), np.where(ceilings > 127, 2**20, most + 1)])
     # A channel with one step has its origin there, so that any slope will do.
     lone_step = np.take_along_axis(edges, np.maximum(most + 127, 0)[None], axis=0)[0]
-    middle = np.where(most - least == 1, lone_step, (reach[0] + reach[1]) // 2)
+    # From an origin of zero, the reference's own rounding offset is a whole number.
+    is_near_zero = np.maximum(-reach[0], reach[1]) + _PIVOTS < 2 ** (31 - lift)
+    middle = np.where(most - least == 1, lone_step, np.where(is_near_zero, 0, (reach[0] + reach[1]) // 2))
     ideal = np.maximum(np.round(real * 2.0 ** (32 - lift + drop)).astype(np.int64), 4)
     origins, words = np.zeros_like(middle), np.zeros((len(middle), 2), np.int64)
     left = np.arange(len(middle))
-    for nudge, pivot in ((nudge, pivot) for nudge in _NUDGES for pivot in range(_PIVOTS)):
+    for nudge, pivot in ((nudge, pivot) for pivot in range(_PIVOTS) for nudge in _NUDGES):
         origin, slope = middle[left] + pivot, np.minimum(ideal[left] + nudge, 2**31 - 1)
         if np.maximum(origin - reach[0][left], reach[1][left] - origin).max() >= 2 ** (31 - lift):
             return None

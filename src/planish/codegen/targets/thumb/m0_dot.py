@@ -17,7 +17,7 @@ from planish.codegen.kernels.blocks import BLOCK, filter_tiles, finish_in_blocks
 from planish.codegen.kernels.convolution import Convolution
 from planish.codegen.kernels.narrow import pack_bits
 from planish.codegen.targets.target import Goal
-from planish.codegen.targets.thumb.assembly import Assembly, unrolling
+from planish.codegen.targets.thumb.assembly import Assembly, WordStream, unrolling
 from planish.ir.graph import Node
 from planish.ir.tensor import INT8
 
@@ -45,6 +45,14 @@ class _Tiles:
     def group(self) -> int:
         """The fewest elements whose weights fill whole words, or any number of them for shared code."""
         return 8 if self.is_shared or self.bits == 3 else 8 // self.bits
+
+    @property
+    def chains(self) -> bool:
+        """Whether a word of weights is multiplied whole and shifted, which spares loading each byte.
+
+        Each accumulator then also holds 256 times the next one.
+        """
+        return self.pixels == 1 and self.bits == 8
 
     def call(self, frame: Frame, patch: str, first: str) -> None:
         parameters = ["const void *patch", "const void *weights", "int32_t *sums", "int32_t *last_sums"]
@@ -78,12 +86,19 @@ class _Tiles:
         return assembly
 
     def _multiply(self, assembly: Assembly, elements: int) -> None:
+        words = WordStream(assembly, "r1", ("r4", "r5", "r7"), elements)
         weights = self._fetch_bytes(assembly, elements) if self.bits == 8 else self._fetch_narrow(assembly)
         for element in range(elements):
             if self.pixels == 2:
                 assembly("ldm r0!, {r2}")
             else:
                 assembly(f"ldrb r2, [r0, #{element}]", "eors r2, r6")
+            if self.chains:
+                word = words.take()
+                for index in (3, 2, 1):
+                    assembly(f"lsrs r3, {word}, #{8 * index}", "muls r3, r2, r3", f"add {_WHOLE[index]}, r3")
+                assembly(f"muls {word}, r2, {word}", f"add {_WHOLE[0]}, {word}")
+                continue
             for whole, high in zip(_WHOLE, _HIGH, strict=True):
                 next(weights)
                 assembly("muls r3, r2, r3", f"add {whole}, r3")
@@ -132,6 +147,8 @@ class _Tiles:
             if self.pixels == 2:
                 assembly(f"mov r0, {high}", "lsls r0, r0, #16", "subs r3, r3, r0", f"mov r0, {high}")
                 assembly("subs r0, r0, r5", f"str r0, [r2, #{4 * (BLOCK + index)}]")
+            elif self.chains and index < _FILTERS - 1:
+                assembly(f"mov r0, {_WHOLE[index + 1]}", "lsls r0, r0, #8", "subs r3, r3, r0")
             assembly(f"str r3, [r2, #{4 * index}]")
 
 
