@@ -60,15 +60,3 @@ class Oracle:
             self._interpreter.set_input(np.array(inputs[name], order="C"), index)
         self._interpreter.invoke()
         return {name: self._interpreter.get_output(index).copy() for index, name in enumerate(self.outputs)}
-
-
-def random_inputs(graph, rng):
-    """One sample for a graph: integers over their whole range, floats from a normal distribution."""
-
-    def draw(tensor):
-        if tensor.dtype.kind == "f":
-            return rng.normal(size=tensor.shape).astype(tensor.dtype)
-        low, high = (0, 1) if tensor.dtype.kind == "b" else tensor.limits
-        return rng.integers(low, high, tensor.shape, endpoint=True).astype(tensor.dtype)
-
-    return {name: draw(tensor) for name, tensor in graph.inputs.items()}

@@ -49,7 +49,7 @@ CASES = {
     **_named(_BYTES_AND_FLOATS, movement.resize, "RESIZE_BILINEAR"),
     **_plain(TYPES, movement.reshapes, movement.transpose, movement.concatenate, movement.pack_and_unpack),
     **_plain(TYPES, movement.split, movement.box, movement.strided_slice, movement.reverse),
-    **_plain(TYPES, movement.update_slice, movement.ring_buffer, movement.branch, movement.loop),
+    **_plain(TYPES, movement.update_slice, movement.ring_buffers, movement.branch, movement.loop),
     **_plain(_BYTES_AND_FLOATS, movement.broadcast, movement.depth_and_space, movement.batch_and_space),
     **_plain(_BYTES_AND_FLOATS, movement.gather, movement.embedding_lookup),
 }

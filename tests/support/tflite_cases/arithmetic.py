@@ -41,11 +41,11 @@ def binary(name, net):
 
 
 def divide(name, net):
-    """The divisor is a constant without zeros, at which TFLite Micro stops."""
+    """TFLite Micro stops at a divisor of zero, and on a coarser output grid it shifts by 32 bits or more."""
     source = net.input()
     divisor = net.filled(net.value(net.pick(source.shape, source.shape[-1:])))
     divisor.data = np.where(divisor.data == divisor.zero_point, divisor.zero_point ^ 1, divisor.data)
-    output = net.value(source.shape, **net.grid(net.span(source) / net.span(divisor) * net.between(1, 8)))
+    output = net.value(source.shape, **net.grid(net.span(source) / net.span(divisor) * net.between(0.5, 1)))
     options = {"options": "Div", "fused_activation_function": net.activation()} if name == "DIV" else {}
     net.add(name, [source, divisor], output, **options)
 
@@ -62,9 +62,9 @@ def compare(name, net):
 
 def logic(net):
     first, second = net.input((3, 4), "BOOL"), net.input(net.pick((3, 4), (4,)), "BOOL")
-    both = net.add(net.pick("LOGICAL_AND", "LOGICAL_OR"), [first, second], net.like(first))
+    both, either = (net.add(name, [first, second], net.like(first)) for name in ("LOGICAL_AND", "LOGICAL_OR"))
     net.add("LOGICAL_NOT", [both], net.like(first))
-    net.add("REDUCE_ALL", [both, net.constant([0])], net.value((4,), "BOOL"), "Reducer")
+    net.add("REDUCE_ALL", [either, net.constant([0])], net.value((4,), "BOOL"), "Reducer")
 
 
 def select(net):

@@ -118,15 +118,15 @@ def depth_and_space(net):
 
 
 def batch_and_space(net):
+    """With crops but without padding, which TFLite Micro fills from memory that it never set."""
     (batch, depth), blocks = net.shape(2, 2), np.array(net.shape(net.pick(1, 2), 3))
-    counts, margins = np.add(net.shape(len(blocks), 2), 2), net.random.integers(0, 2, (len(blocks), 2))
-    wide, many = (
-        (batch, *(counts * blocks - margins.sum(1)), depth),
-        (batch * math.prod(blocks), *counts, depth),
-    )
-    for name, before, after in (("SPACE_TO_BATCH_ND", wide, many), ("BATCH_TO_SPACE_ND", many, wide)):
-        source = net.input(before)
-        net.add(name, [source, net.constant(blocks), net.constant(margins)], net.like(source, after))
+    counts, crops = np.add(net.shape(len(blocks), 2), 2), net.random.integers(0, 2, (len(blocks), 2))
+    source = net.input((batch, *(counts * blocks), depth))
+    inputs = [source, net.constant(blocks), net.constant(0 * crops)]
+    net.add("SPACE_TO_BATCH_ND", inputs, net.like(source, (batch * math.prod(blocks), *counts, depth)))
+    source = net.input((batch * math.prod(blocks), *counts, depth))
+    output = net.like(source, (batch, *(counts * blocks - crops.sum(1)), depth))
+    net.add("BATCH_TO_SPACE_ND", [source, net.constant(blocks), net.constant(crops)], output)
 
 
 def resize(name, net):
@@ -175,8 +175,13 @@ def _handle(net, name):
     return net.add("VAR_HANDLE", [], net.value((), "RESOURCE"), "VarHandle", container="", shared_name=name)
 
 
-def ring_buffer(net):
-    """A streaming model's memory of its last frames, with or without first values."""
+def ring_buffers(net):
+    for has_first_values in (False, True):
+        _ring_buffer(net, has_first_values)
+
+
+def _ring_buffer(net, has_first_values):
+    """A streaming model's memory of its last frames."""
     frame = net.input((1, 4))
     kept = net.like(frame, (3, 4))
 
@@ -184,7 +189,7 @@ def ring_buffer(net):
         net.add("ASSIGN_VARIABLE", [_handle(net, kept.name), net.filled(net.like(kept))], [])
         return []
 
-    if net.flag():
+    if has_first_values:
         net.add("CALL_ONCE", [], [], "CallOnce", init_subgraph_index=net.subgraph([], initialize))
     handle = _handle(net, kept.name)
     net.add("READ_VARIABLE", [handle], kept)

@@ -63,9 +63,7 @@ def svdf(frame: Frame) -> None:
     )
     element, rank = c_type(history.dtype), filters // units
     scaled = f"planish_rescale(feature, {inward.multiplier[0]}, {inward.shift[0]})"
-    bounded = (
-        f"planish_clamp({scaled}, {inward.low - inward.zero_point}, {inward.high[0] - inward.zero_point})"
-    )
+    bounded = f"planish_clamp({scaled}, {inward.low}, {inward.high[0]})"
     frame.use("dot_int8", "rescale", "clamp")
     with code.loop("n", 0, batch) as n, code.loop("unit", 0, units) as unit:
         code(f"uint32_t sum = (uint32_t){biases}[{unit}];")
@@ -78,7 +76,7 @@ def svdf(frame: Frame) -> None:
                 const int8_t *const row = {frame.input(1).pointer} + filter * {depth};
                 const int8_t *const values = {linear(frame.input().pointer, (n, depth))};
                 const int32_t feature = planish_dot_int8({starts}[filter], values, row, {depth});
-                const {element} newest = ({element})({linear(bounded, inward.zero_point)});
+                const {element} newest = ({element})({linear(bounded, history.zero_point)});
                 for (int32_t t = 0; t < {length}; t++) {{
                     after[t] = t < {length - 1} ? before[t + 1] : newest;
                     sum += (uint32_t)(after[t] * {frame.input(2).pointer}[filter * {length} + t]);

@@ -36,6 +36,7 @@ def divide(layer: Layer) -> Tensor:
     operands = layer.input(0), layer.input(1)
     if operands[0].grid is None or operands[0].dtype == INT32:
         return arithmetic(Combine.DIV, layer)
+    support(operands[0].dtype == INT8, f"it divides quantized {operands[0].dtype}")
     shape = broadcast_shape(*(tensor.shape for tensor in operands))
     whole = [t if t.shape == shape else layer.add(Broadcast(shape), t) for t in operands]
     return layer.result(Quotient(layer.clamp()), *whole)

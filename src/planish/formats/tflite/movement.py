@@ -241,8 +241,8 @@ def _batch_blocks(layer: Layer, role: str) -> tuple[Tensor, list[int], Pairs]:
 
 def space_to_batch(layer: Layer) -> Tensor:
     source, (rows, columns), padding = _batch_blocks(layer, "padding")
-    # TFLite Micro pads with a stored 0, whatever the zero point.
-    padded = layer.add(Pad(padding, value=source.dequantize(np.zeros(())).item()), source)
+    # TFLite Micro pads with memory that it never set, so this follows LiteRT and pads with a real zero.
+    padded = layer.add(Pad(padding), source)
     batch, height, width, depth = padded.shape
     height, width = height // rows, width // columns
     split, shape = (

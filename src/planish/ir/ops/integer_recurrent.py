@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -132,7 +132,8 @@ class IntegerSvdf(Op):
 
     Inputs are a frame (batch, depth), its weights (filters, depth), the weights over time (filters, length),
     the bias (units) and the history (batch, filters, length), oldest first, in int8 or int16. Each unit sums
-    as many neighbouring filters. Outputs are the units (batch, units) and the new history.
+    as many neighbouring filters. Outputs are the units (batch, units) and the new history. A result is
+    saturated before the history's zero point is added, and may then wrap.
     """
 
     def shapes(self, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
@@ -161,13 +162,14 @@ class IntegerSvdf(Op):
     def scalings(self, node: Node) -> tuple[Requantization, Requantization]:
         """Into the history, and out of it."""
         frame, weights, time_weights, _, history = node.inputs
-        return _scaling(frame, weights, history), _scaling(history, time_weights, node.output)
+        centred = replace(history, grid=Grid.of(history.scale))
+        return _scaling(frame, weights, centred), _scaling(history, time_weights, node.output)
 
     def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
         frame, weights, time_weights, bias, history = values
         inward, outward = self.scalings(node)
-        newest = inward.apply(wrap32(_centred(node.input, frame) @ weights.T))
-        history = np.concatenate([history[..., 1:], newest[..., None]], -1)
+        newest = inward.apply(wrap32(_centred(node.input, frame) @ weights.T)) + node.inputs[4].zero_point
+        history = np.concatenate([history[..., 1:], newest[..., None].astype(history.dtype)], -1)
         products = _centred(node.inputs[4], history) * time_weights
         return outward.apply(wrap32(products.reshape(*node.output.shape, -1).sum(-1) + bias)), history
 
