@@ -62,6 +62,8 @@ class Combine(StrEnum):
 
 COMPARISONS = frozenset({Combine.EQUAL, Combine.LESS, Combine.LESS_EQUAL})
 QUANTIZED_COMBINES = frozenset({Combine.ADD, Combine.SUB, Combine.MUL, Combine.MAX, Combine.MIN})
+_BOOLEAN_COMBINES = frozenset({Combine.AND, Combine.OR, Combine.XOR, Combine.MAX, Combine.MIN})
+_BITWISE_COMBINES = frozenset({Combine.AND, Combine.OR, Combine.XOR, Combine.SHIFT_LEFT, Combine.SHIFT_RIGHT})
 
 
 def _divide(left: Array, right: Array) -> Array:
@@ -129,6 +131,10 @@ class Binary(Op):
             require((left.dtype, left.grid) == (right.dtype, right.grid), "it compares different types")
             return
         check_arithmetic(node, node.inputs)
+        if left.dtype == BOOL:
+            require(self.function in _BOOLEAN_COMBINES, f"{self.function} is not defined on bool")
+        if left.dtype.kind == "f":
+            require(self.function not in _BITWISE_COMBINES, f"{self.function} is not defined on floats")
         if left.grid:
             require(self.function in QUANTIZED_COMBINES, f"{self.function} has no quantized form")
             same = left.grid == right.grid == node.output.grid
