@@ -114,6 +114,13 @@ class TestFollowing:
         follow((ROOT / "docs/python.md").read_text())
         assert Path("boundary.json").exists()
 
+    def test_partitions(self):
+        assert "1 in ONNX Runtime" in follow((ROOT / "docs/partitions.md").read_text())
+
+    def test_pixels(self):
+        follow((ROOT / "docs/streaming.md").read_text())
+        assert "net_set_pixels" in Path("camera/net.h").read_text()
+
     def test_the_python_example(self):
         assert "gives the interpreter's bits" in follow(
             section("examples/README.md", "Quantizing from Python")

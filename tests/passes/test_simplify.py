@@ -72,6 +72,30 @@ def test_a_scalar_factor_folds_into_the_next_layer():
     assert kinds(net, net.dense(net.binary(Combine.DIV, net.x, 255), 3)) == "dense"
 
 
+def test_a_normalization_that_follows_no_layer_becomes_one_product_and_one_sum():
+    net = Network((2, 4))
+    y = net.x
+    for function in (Combine.SUB, Combine.DIV, Combine.MUL, Combine.ADD):
+        y = net.binary(function, y, net.constant((4,)))
+    assert kinds(net, net.clip(y)) == "mul add"
+
+
+@both
+def test_dense_weights_are_permuted_to_make_a_channels_last_image(quantized):
+    net = Network((1, 5), quantized=quantized)
+    y = net.conv(net.clip(net.reshape(net.dense(net.x, 24), (1, 2, 3, 4))), 1)
+    assert kinds(net, y) == "dense reshape conv reshape"
+
+
+def test_a_slice_reads_past_slices_and_joins():
+    net = Network((2, 8))
+    joined = net.add(Concat(1), net.function(net.x), net.x, name="join")
+    backwards = net.add(Slice.of(joined.shape, [slice(None), slice(None, None, -2)]), joined, name="reverse")
+    assert kinds(net, net.add(Slice.along(backwards.shape, 1, 1, 4), backwards, name="inside")) == "slice"
+    across = net.add(Slice.along(backwards.shape, 1, 1, 5), backwards, name="across")
+    assert kinds(net, across) == "tanh concat slice"
+
+
 def test_bounds_by_channel_become_the_clamp():
     net = Network(IMAGE)
     bounds = Tensor.constant("bounds", [[[0.5]], [[1]], [[2]]], FLOAT32)

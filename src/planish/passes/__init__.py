@@ -14,6 +14,7 @@ from planish.passes.hoisting import hoist_pointwise
 from planish.passes.identities import remove_identities
 from planish.passes.layout import choose_layouts
 from planish.passes.padding import fuse_padding
+from planish.passes.slices import shortcut_slices
 from planish.passes.subexpressions import share_subexpressions
 from planish.passes.tables import compose_tables
 from planish.passes.views import merge_views
@@ -24,6 +25,7 @@ EXACT_PASSES: tuple[Pass, ...] = (
     fold_constants,
     remove_identities,
     merge_views,
+    shortcut_slices,
     share_subexpressions,
     choose_layouts,
     hoist_pointwise,

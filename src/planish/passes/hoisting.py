@@ -11,7 +11,7 @@ from planish.ir.ops.reduce import Pool
 from planish.ir.tensor import Array, Tensor
 from planish.passes.axes import needs_last_axis
 from planish.passes.matching import ElementFunction, constant_operand
-from planish.passes.views import Step, View, add_view, apply_view, invert, merge_views, trace_view
+from planish.passes.views import View, add_view, apply_view, invert, is_private, merge_views, trace_view
 
 
 def hoist_pointwise(graph: Graph) -> Graph:
@@ -26,7 +26,7 @@ def hoist_pointwise(graph: Graph) -> Graph:
             return None
         source, view = trace_view(builder.producers, operand)
         original = graph.producers[node.output].inputs[node.inputs.index(operand)]
-        if source not in layered or not _is_private(graph, original):
+        if source not in layered or not is_private(graph, original):
             return None
         inputs = _inputs_before(node, source, view) if view else None
         if inputs is None:
@@ -50,16 +50,6 @@ def _operand(node: Node) -> Tensor | None:
     if not operands or needs_last_axis(node.op) or not 0 < node.output.nbytes <= operands[0].nbytes:
         return None
     return operands[0]
-
-
-def _is_private(graph: Graph, tensor: Tensor) -> bool:
-    """Whether a view and all that it passes through have one reader each."""
-    while graph.only_consumer(tensor):
-        producer = graph.producers.get(tensor)
-        if producer is None or not isinstance(producer.op, Step):
-            return True
-        tensor = producer.input
-    return False
 
 
 def _inputs_before(node: Node, source: Tensor, view: View) -> tuple[Tensor, ...] | None:

@@ -38,6 +38,16 @@ def trace_view(producers: Mapping[Tensor, Node], tensor: Tensor) -> tuple[Tensor
     return tensor, tuple(reversed(steps))
 
 
+def is_private(graph: Graph, tensor: Tensor) -> bool:
+    """Whether a view and all that it passes through have one reader each."""
+    while graph.only_consumer(tensor):
+        producer = graph.producers.get(tensor)
+        if producer is None or not isinstance(producer.op, Step):
+            return True
+        tensor = producer.input
+    return False
+
+
 def add_view(builder: Builder, tensor: Tensor, view: View, name: str) -> Tensor:
     if tensor.is_constant:
         return tensor.with_value(apply_view(tensor.data, view))
