@@ -120,6 +120,7 @@ def _convolutions(n):
     n.keep("3x3", n.conv(image(8, 8, 16), 32, 3, activation=None))
     n.keep("3x3, odd sizes", n.conv(image(7, 5, 7), 5, 3, activation="bounded"))
     n.keep("3x3, wide", n.conv(image(6, 9, 32), 40, 3, padding=None, activation="each"))
+    n.keep("3x3, odd sizes, many channels", n.conv(image(9, 11, 24), 21, 3, activation=None))
     n.keep("1x1", n.conv(image(7, 7, 24), 72, zero_point=-128))
     n.keep("1x1, narrow", n.conv(image(4, 6, 8), 4, activation=None))
     n.keep("1x1, stride 2", n.conv(image(8, 7, 16), 17, 1, 2, activation=None))

@@ -53,6 +53,13 @@ def linear(*terms: int | str | tuple[str, int]) -> str:
     return text[2:] if text[0] == "+" else f"-{text[2:]}"
 
 
+def unwrapped(lines: list[str]) -> list[str]:
+    """The lines without their braces, if they are one bare block."""
+    if not lines or lines[0].strip() != "{" or lines.index(lines[0].replace("{", "}")) != len(lines) - 1:
+        return lines
+    return [line.removeprefix("    ") for line in lines[1:-1]]
+
+
 class Code:
     """Indented lines of C."""
 
@@ -69,8 +76,10 @@ class Code:
     @contextmanager
     def block(self, header: str = "") -> Iterator[None]:
         self(f"{header} {{".lstrip())
+        start = len(self.lines)
         self._depth += 1
         yield
+        self.lines[start:] = unwrapped(self.lines[start:])
         self._depth -= 1
         self("}")
 

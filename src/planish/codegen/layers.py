@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from planish.codegen.code import Code, comment, linear
+from planish.codegen.code import Code, comment, linear, unwrapped
 from planish.codegen.frame import Frame, Site
 from planish.codegen.lowering import Layer, Lowered
 from planish.codegen.unit import Unit
@@ -44,9 +44,7 @@ def write_functions(lowered: Lowered, plan: Plan, unit: Unit, *, tuned: bool) ->
 
 
 def _function(frame: Frame, layer: Layer) -> str:
-    body = frame.code.lines
-    if body and body[0] == "{" and body.count("}") == 1 and body[-1] == "}":
-        body = [line.removeprefix("    ") for line in body[1:-1]]
+    body = unwrapped(frame.code.lines)
     words = set(re.findall(r"\w+", "\n".join(body)))
     declarations = [text for name, text in frame.declarations.items() if name in words]
     words.update(re.findall(r"\w+", "\n".join(declarations)))

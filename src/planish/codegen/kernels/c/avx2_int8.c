@@ -79,6 +79,7 @@ PLANISH_HOOK __m256i avx2_int8_rescale(__m256i sums, avx2_int8_scale scale, int 
     return _mm256_srav_epi32(high, scale.drop);
 }
 
+PLANISH_HOOK __m256i avx2_int8_add_quarter(__m256i sums, __m256i fourfold) { return _mm256_add_epi32(sums, _mm256_srai_epi32(fourfold, 2)); }
 PLANISH_HOOK __m256i avx2_int8_limit(__m256i sums, const int8_t *highs) { return _mm256_min_epi32(sums, avx2_int8_widen(highs)); }
 
 PLANISH_HOOK __m256i avx2_int8_clamp(__m256i bytes, int low, int high)

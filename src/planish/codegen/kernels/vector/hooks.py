@@ -33,7 +33,8 @@ class Products:
 
     `kernels/c/NAME.c` defines the types `NAME_values` and `NAME_filter`, and the hooks `load_filter` and
     `multiply_add`. Convolutions also need `broadcast`, and `stage` where activations change their type;
-    depthwise layers need `repeat`, and `interleave1` up to the unit.
+    depthwise layers need `repeat`, and `interleave1` up to the unit. Winograd's method applies where the
+    staged type is wider than a byte, and in int8 needs the lanes' `add_quarter`.
     """
 
     name: str

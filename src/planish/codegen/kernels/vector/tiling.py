@@ -26,6 +26,13 @@ def split(count: int, size: int) -> list[tuple[int, int, int]]:
     return [piece for piece in ((0, size, whole), (whole * size, rest, 1)) if piece[1] and piece[2]]
 
 
+def step_cycles(products: Products, pixels: int, vectors: int) -> float:
+    """One step of a tile. Whichever of arithmetic and loads takes less still competes for issue slots."""
+    arithmetic = pixels * vectors * products.cycles + vectors * products.filter_cycles
+    loads = (pixels + vectors) * products.load_cycles
+    return max(arithmetic, loads, products.latency) + min(arithmetic, loads) / 8
+
+
 @dataclass(frozen=True, eq=False)
 class Tiling:
     """A tile is `pixels` neighbours in a row by `vectors` of channels. A band is the rows staged at once."""
@@ -84,10 +91,7 @@ class Tiling:
         row = 0.0
         for _, pixels, across in split(layer.out_width, self.pixels):
             for _, vectors, down in split(self.group_vectors, self.vectors):
-                arithmetic = pixels * vectors * products.cycles + vectors * products.filter_cycles
-                loads = (pixels + vectors) * products.load_cycles
-                # Whichever of the two is smaller still competes for issue slots.
-                step = max(arithmetic, loads, products.latency) + min(arithmetic, loads) / 8
+                step = step_cycles(products, pixels, vectors)
                 finish = (pixels + 1) * vectors * products.lanes.finish_cycles
                 row += across * down * (self.runs * (self.run_steps * step + 1) + finish + _TILE_CYCLES)
         return layer.groups * layer.out_height * row + self.band_cycles * -(-layer.out_height // self.band)
@@ -108,17 +112,17 @@ def best_tiling(layer: Convolution, products: Products, *, streamed: bool, lean:
         for packed in _with_pixels_packed(view, products.lanes.count):
             base = Tiling(packed, products)
             base = replace(base, band=1 if streamed or lean else _band(base))
-            candidates += [replace(base, pixels=p, vectors=v) for p, v in _register_tiles(base)]
+            candidates += [
+                replace(base, pixels=p, vectors=v) for p, v in register_tiles(base, packed.out_width)
+            ]
     return min(candidates, key=lambda tiling: tiling.cycles)
 
 
-def _register_tiles(tiling: Tiling) -> Iterator[tuple[int, int]]:
+def register_tiles(tiling: Tiling, most_pixels: int) -> Iterator[tuple[int, int]]:
     """The smaller side of a tile stays in registers while the other streams through one."""
     free = tiling.products.lanes.registers - tiling.products.temporaries - 1
     for vectors in range(1, min(tiling.group_vectors, _MOST_VECTORS) + 1):
-        fitting = [
-            p for p in range(1, min(tiling.layer.out_width, 16) + 1) if p * vectors + min(p, vectors) <= free
-        ]
+        fitting = [p for p in range(1, min(most_pixels, 16) + 1) if p * vectors + min(p, vectors) <= free]
         yield from ((pixels, vectors) for pixels in fitting[len(fitting) // 2 :])
 
 

@@ -1,0 +1,185 @@
+"""Races Planish against LiteRT with XNNPACK, ONNX Runtime and OpenVINO on one thread.
+
+    python -m benchmarks.speed [--target T] [--only MODEL ...] [--chart FILE.svg]
+
+All runners take turns in one process, and each call is timed from Python, from an input array to an output
+array. Planish's bits are first checked against TFLite Micro, logits included.
+"""
+
+import argparse
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+import planish
+from benchmarks.speed_chart import speed_chart
+from benchmarks.speed_limit import multiply_add_limit
+from planish.runtime import cpu
+from planish.runtime.code import Code
+from planish.runtime.compiler import BuildOptions
+from planish.runtime.runner import load_runner
+from tests.support.environment import SHARED
+from tests.support.tflite_oracle import Oracle, logits_name, random_inputs
+
+# Both would send telemetry, and read these on import.
+os.environ.update(ORT_DISABLE_TELEMETRY="1", CI="true")
+
+HEADLINE = {
+    "ad": "mlperf_tiny/ad_int8.tflite",
+    "kws": "mlperf_tiny/kws_int8.tflite",
+    "vww": "mlperf_tiny/vww_int8.tflite",
+    "resnet8": "mlperf_tiny/resnet8_int8.tflite",
+    "mobilenet_v2": "imagenet/mobilenet_v2_int8.tflite",
+}
+MODELS = HEADLINE | {
+    "vww, dead channels kept": HEADLINE["vww"],
+    "resnet_large": "mlperf_tiny/resnet_large_int8.tflite",
+    "sww": "mlperf_tiny/sww_int8.tflite",
+    "person_detect": "tflite_micro/person_detect_int8.tflite",
+    "micro_speech": "tflite_micro/micro_speech_int8.tflite",
+    "resnet8, float": "mlperf_tiny/resnet8_float.onnx",
+    "mobilenet_v2, float": "imagenet/mobilenet_v2_torchvision.onnx",
+}
+OURS = ("Planish", "Planish, clang")
+PEERS = ("XNNPACK", "ONNX Runtime", "OpenVINO")
+ROUNDS, TURN_SECONDS = 15, 0.02
+
+Runner = Callable[[], object]
+
+
+def xnnpack(path: Path, model: planish.Model, x: np.ndarray) -> Runner:
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(str(path), num_threads=1)
+    interpreter.allocate_tensors()
+    source, result = interpreter.get_input_details()[0]["index"], interpreter.get_output_details()[0]["index"]
+
+    def run() -> object:
+        interpreter.set_tensor(source, x)
+        interpreter.invoke()
+        return interpreter.get_tensor(result)
+
+    return run
+
+
+def onnx_runtime(path: Path, model: planish.Model, x: np.ndarray) -> Runner:
+    """A TFLite model reaches it as the QDQ ONNX that Planish saves."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    with tempfile.TemporaryDirectory() as folder:
+        if path.suffix != ".onnx":
+            model.save(path := Path(folder, "model.onnx"))
+        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    feeds = {session.get_inputs()[0].name: x}
+    return lambda: session.run(None, feeds)
+
+
+def openvino(path: Path, model: planish.Model, x: np.ndarray) -> Runner:
+    import openvino
+
+    settings = {
+        "INFERENCE_NUM_THREADS": 1,
+        "NUM_STREAMS": 1,
+        "INFERENCE_PRECISION_HINT": "f32",
+        "ENABLE_CPU_PINNING": False,
+    }
+    request = openvino.Core().compile_model(str(path), "CPU", settings).create_infer_request()
+    return lambda: request.infer([x], share_inputs=True)
+
+
+def check_bits(path: Path, folder: Path, target: str, keep: bool) -> None:
+    for outputs in ((), (logits_name(path),)):
+        model = planish.load(path, outputs=outputs)
+        build = planish.compile(model, folder, target=target, keep_dead_channels=keep)
+        oracle, random = Oracle(path, outputs), np.random.default_rng(1)
+        for _ in range(3):
+            inputs = random_inputs(model.graph, random)
+            for actual, expected in zip(build.run(inputs).values(), oracle.run(inputs).values(), strict=True):
+                np.testing.assert_array_equal(actual, expected, f"{path.name} differs from TFLite Micro")
+
+
+def race(runners: Mapping[str, Runner]) -> dict[str, float]:
+    """Each runner's median microseconds. The first call of each turn only warms the caches."""
+    times: dict[str, list[int]] = {name: [] for name in runners}
+    for _ in range(ROUNDS):
+        for name, run in runners.items():
+            run()
+            deadline = time.perf_counter() + TURN_SECONDS
+            while time.perf_counter() < deadline:
+                start = time.perf_counter_ns()
+                run()
+                times[name].append(time.perf_counter_ns() - start)
+    return {name: statistics.median(values) / 1000 for name, values in times.items()}
+
+
+def measure(name: str, target: str, folder: Path) -> tuple[dict[str, float], int]:
+    """The microseconds of each runner that takes the model, and the multiply-adds that Planish does."""
+    path, keep = SHARED / "corpus" / MODELS[name], "dead channels" in name
+    if path.suffix == ".tflite":
+        check_bits(path, folder, target, keep)
+    model = planish.load(path)
+    build = planish.compile(model, folder, target=target, keep_dead_channels=keep)
+    code: Code = build._code
+    (x,) = random_inputs(model.graph, np.random.default_rng(0)).values()
+    runners: dict[str, Runner] = {OURS[0]: lambda: build.run(x)}
+    try:
+        clang = load_runner(code, BuildOptions("clang"))
+        runners[OURS[1]] = lambda: clang.run(x)
+    except planish.PlanishError as error:
+        print(f"<!-- {name}: no clang build: {error} -->")
+    for peer, start in zip(PEERS, (xnnpack, onnx_runtime, openvino), strict=True):
+        try:
+            if peer != "XNNPACK" or path.suffix == ".tflite":
+                runners[peer] = start(path, model, x)
+        except Exception as error:  # A peer that is absent, or refuses the model, leaves its cell empty.
+            print(f"<!-- {name}: {peer} did not run: {str(error).strip().splitlines()[-1][:100]} -->")
+    return race(runners), code.manifest.macs
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--target", default="host")
+    parser.add_argument("--only", nargs="+", choices=MODELS, default=list(MODELS), metavar="MODEL")
+    parser.add_argument("--chart", type=Path)
+    arguments = parser.parse_args()
+    target = cpu.resolve_target(arguments.target)
+    with tempfile.TemporaryDirectory() as folder:
+        results = {name: measure(name, target, Path(folder, "build")) for name in arguments.only}
+    limits = {kind: multiply_add_limit(target, kind) for kind in ("int8", "float")}
+    print(f"{cpu.description()}, {target}; median µs. The core's limit is", end=" ")
+    print(
+        " and ".join(f"{limit / 1e9:.0f} G {kind}" for kind, limit in limits.items()),
+        "multiply-adds a second.\n",
+    )
+    print("| Model |", " | ".join((*OURS, *PEERS)), "| Times XNNPACK | Times fastest peer | Share of limit |")
+    print("|---" + "|---:" * (len(OURS) + len(PEERS) + 3) + "|")
+    ratios = {}
+    for name, (times, macs) in results.items():
+        ours = times[OURS[0]]
+        cells = [f"{times[runner]:,.1f}" if runner in times else "" for runner in (*OURS, *PEERS)]
+        peers = [times[peer] for peer in PEERS if peer in times]
+        if "XNNPACK" in times:
+            ratios[name] = times["XNNPACK"] / ours
+        cells += [
+            f"{ratios[name]:.2f}" if name in ratios else "",
+            f"{min(peers) / ours:.2f}" if peers else "",
+        ]
+        share = macs / (ours * 1e-6) / limits["float" if "float" in name else "int8"]
+        print(f"| {name} |", " | ".join(cells), f"| {share:.0%} |")
+    headline = {name: ratios[name] for name in HEADLINE if name in ratios}
+    if headline:
+        mean = statistics.geometric_mean(headline.values())
+        print(f"\nGeometric mean over {', '.join(headline)}: {mean:.2f} times XNNPACK's speed.")
+    if arguments.chart:
+        arguments.chart.write_text(speed_chart(headline, f"{cpu.description()}, {target}"), "utf-8")
+
+
+if __name__ == "__main__":
+    main()
