@@ -60,7 +60,10 @@ def test_the_installed_demo_runs(project, tmp_path, origin):
     assert run(sys.executable, "-c", "import planish; print(planish.__file__)", **outside).startswith(
         str(site)
     )
-    assert json.loads(run(site / "bin/planish", "demo", "--json", **outside))["int8"]["top1"] > 90
+    measured = json.loads(run(site / "bin/planish", "demo", "--json", **outside))
+    assert measured["exact"] == measured["checked"]
+    assert measured["int8"]["top1"] > measured["float32"]["top1"] - 1 > 95
+    assert measured["int8"]["constant_bytes"] < measured["float32"]["constant_bytes"] / 1.5
     # Whatever only other commands and targets read must be there too.
     wanted = {path.relative_to(ROOT / "src") for path in (ROOT / "src/planish").rglob("*.*")}
     assert not {path for path in wanted if path.suffix != ".pyc" and not (site / path).exists()}

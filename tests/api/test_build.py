@@ -27,6 +27,14 @@ def test_a_build_gives_the_models_bits_for_any_form_of_the_input(build):
         np.testing.assert_array_equal(build.run(form)["scores"], expected, strict=True)
 
 
+def test_a_large_float_input_is_read_in_place_whatever_its_strides(tmp_path):
+    model = planish.load(text_model("g (float[100,100] x) => (float[100,100] y) { y = Neg(x) }"))
+    build, x = planish.compile(model, tmp_path), np.arange(10_000, dtype=np.float32).reshape(100, 100)
+    unaligned = np.frombuffer(b"\0" + x.tobytes(), np.float32, offset=1).reshape(x.shape)
+    for form in (x, x.T, x[::-1], unaligned):
+        np.testing.assert_array_equal(build.run(form)["y"], -form)
+
+
 def test_outputs_are_the_callers_own(build):
     first, second = (build.run(x)["scores"] for x in pictures(2)["x"])
     assert not np.shares_memory(first, second)

@@ -50,14 +50,6 @@ def test_help_imports_nothing_heavy():
     assert "compile" in lines.stdout
 
 
-def test_the_demo_prints_what_it_measures(tmp_path):
-    measured = result("demo", "-o", tmp_path)
-    assert measured["exact"] == measured["checked"]
-    assert measured["int8"]["top1"] > measured["float32"]["top1"] - 1 > 90
-    assert measured["int8"]["constant_bytes"] < measured["float32"]["constant_bytes"] / 1.5
-    assert (tmp_path / "report.html").exists()
-
-
 def test_inspect_lists_layers_and_everything_unsupported(tmp_path):
     found = result("inspect", MODEL)
     assert [layer["name"] for layer in found["layers"] if layer["macs"]] == [

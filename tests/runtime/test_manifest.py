@@ -1,13 +1,15 @@
-import copy
+import itertools
 import json
 import random
 from pathlib import Path
 
 import pytest
 
+import planish
 from planish.errors import PlanishError
 from planish.ir.graph import Preprocessing
 from planish.runtime.manifest import parse_fields, parse_manifest, read_fields
+from tests.support.example import running_sum
 
 VERSION_1 = Path(__file__).with_name("manifest_v1.json")
 ODD_VALUES = [
@@ -67,17 +69,20 @@ def test_a_field_that_cannot_be_right_is_named(changes, message):
         parse(json.loads(VERSION_1.read_text()) | changes)
 
 
-def test_any_value_in_any_place_is_read_or_refused():
-    original, refused = json.loads(VERSION_1.read_text()), 0
-    for index in range(len(list(places(original)))):
-        for value in ODD_VALUES:
-            values = copy.deepcopy(original)
-            container, key = list(places(values))[index]
-            container[key] = value
-            try:
-                assert parse(values).signature.inputs is not None
-            except PlanishError:
-                refused += 1
+@pytest.mark.parametrize("options", [{}, {"deny": "kind:mul"}], ids=["whole", "partitioned"])
+def test_any_value_in_any_place_is_read_or_refused(tmp_path, options):
+    model = planish.load(running_sum("Mul"), shapes={"x": (1, 3)}, state={"total": "next"})
+    planish.compile(model, tmp_path, target="portable", std=2, **options)
+    text, refused = (tmp_path / "net.json").read_text(), 0
+    for index, value in itertools.product(range(len(list(places(json.loads(text))))), ODD_VALUES):
+        values = json.loads(text)
+        container, key = list(places(values))[index]
+        container[key] = value
+        (tmp_path / "net.json").write_text(json.dumps(values))
+        try:
+            assert planish.load_build(tmp_path).parts
+        except PlanishError:
+            refused += 1
     assert refused > 500
 
 

@@ -39,11 +39,11 @@ def text_model(body):
     return parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {body}')
 
 
-def running_sum():
-    """With `state={"total": "next"}`, each output is twice the sum of all inputs so far."""
+def running_sum(last="Add"):
+    """With `state={"total": "next"}`, each output is the sum of all inputs so far, added to itself."""
     return text_model(
         "sum (float[1,3] x, float[1,3] total) => (float[1,3] y, float[1,3] next)"
-        " { next = Add(x, total)  y = Add(next, next) }"
+        f" {{ next = Add(x, total)  y = {last}(next, next) }}"
     )
 
 

@@ -46,10 +46,10 @@ class Calibration:
 
     @staticmethod
     def open(
-        model: Model, data: DataSource | None, profiles: Profiles | None, keywords: QuantizeKeywords
+        model: Model, data: DataSource | None, profiles: Profiles | None, keywords: Mapping[str, Any]
     ) -> Calibration:
         require_model(model)
-        choices: dict[str, Any] = {**keywords, "keep_float": as_names(keywords.get("keep_float", ()))}
+        choices = {**keywords, "keep_float": as_names(keywords.get("keep_float", ()))}
         reading = DataOptions(
             **{key: choices.pop(key) for key in DataKeywords.__annotations__ if key in choices}
         )
@@ -111,7 +111,7 @@ def profile(
     model: Model, samples: DataSource, *, executor: Executor | None = None, **options: Unpack[DataKeywords]
 ) -> Profile:
     """Histograms and extremes of every activation. An executor shares the work, and changes no count."""
-    calibration = Calibration.open(model, samples, None, {**options})
+    calibration = Calibration.open(model, samples, None, options)
     assert calibration.samples is not None
     return profile_graph(require_supported(calibration.graph), calibration.samples, executor=executor)
 
@@ -128,7 +128,7 @@ def equalize(
 
     `per` is "channel" or "layer". The result's `notes["left_alone"]` says which layers were skipped, and why.
     """
-    calibration = Calibration.open(model, samples, None, {**options})
+    calibration = Calibration.open(model, samples, None, options)
     result = equalize_graph(calibration.graph, calibration.samples, per=per, tolerance=tolerance)
     for layer, reason in result.left_alone.items():
         log.info("Equalization left %s alone: %s", layer, reason)

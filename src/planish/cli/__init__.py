@@ -1,5 +1,6 @@
 """The `planish` command. Each command imports what it needs when it runs, so that help is quick."""
 
+import io
 import logging
 import signal
 import sys
@@ -36,6 +37,8 @@ for command in (
 def main() -> None:
     # A polite kill unwinds as Ctrl-C does, which removes half-written files and stops child processes.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     execute(sys.argv[1:])
 
 

@@ -19,6 +19,11 @@ def flag(name: str, metavar: str | None, help: str, *aliases: str) -> Any:
     return Option(name, *aliases, metavar=metavar, help=help)
 
 
+def output_file(metavar: str, help: str) -> Any:
+    """A folder in the file's place is refused before the long work."""
+    return Option("--output", "-o", metavar=metavar, help=help, dir_okay=False, readable=False)
+
+
 Texts = list[str] | None
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="An ONNX or TFLite file, float or quantized.")]

@@ -42,7 +42,7 @@ def inspect(
 def profile(
     model: flags.ModelPath,
     calib: Annotated[Path, flag("--calib", "DATA", f"Calibration samples: {flags.DATA}")],
-    output: Annotated[Path, flag("--output", "FILE.npz", "Where to save the profile.", "-o")],
+    output: Annotated[Path, flags.output_file("FILE.npz", "Where to save the profile.")],
     scheduler: Annotated[
         str | None, flag("--scheduler", "ADDRESS", "Share the work through this Dask scheduler.")
     ] = None,
@@ -74,7 +74,7 @@ def profile(
 
 def quantize(
     model: flags.ModelPath,
-    output: Annotated[Path, flag("--output", "FILE.onnx", "Where to save the quantized model.", "-o")],
+    output: Annotated[Path, flags.output_file("FILE.onnx", "Where to save the quantized model.")],
     calib: flags.Calib = None,
     profile: flags.Profiles = None,
     granularity: flags.Granularity = "channel",

@@ -13,7 +13,7 @@ from planish.cli.output import fail, show
 def run(
     subject: flags.SubjectPath,
     input: Annotated[Path, flag("--input", "DATA", f"The samples: {flags.DATA}")],
-    output: Annotated[Path, flag("--output", "FILE.npz", "Where to save an array for each output.", "-o")],
+    output: Annotated[Path, flags.output_file("FILE.npz", "Where to save an array for each output.")],
     shape: flags.Shapes = None,
     outputs: flags.Outputs = None,
     state: flags.State = None,

@@ -33,10 +33,10 @@ class Settings:
     """Whether dead channels are removed."""
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", self.name, re.ASCII):
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,99}", self.name, re.ASCII):
             raise PlanishError(
                 f"The name {self.name!r} cannot start a C identifier. "
-                "Give --name letters, digits and underscores, with a letter first."
+                "Give --name up to 100 letters, digits and underscores, with a letter first."
             )
         if self.name.lower() in ("string", "math", "stdint", "stddef"):
             raise PlanishError(f"{self.name}.h would hide the C library's header. Give --name another name.")

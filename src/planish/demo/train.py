@@ -32,7 +32,7 @@ def gradients(parameters: list[Array], pixels: Array, labels: Array) -> list[Arr
     values, tape = pixels.transpose(0, 2, 3, 1) / np.float32(64) - 1, []
     for index, (_, _, stride) in enumerate(CONVOLUTIONS):
         padded = np.pad(values, [(0, 0), (1, 1), (1, 1), (0, 0)])
-        windows = sliding_window_view(padded, (3, 3), axis=(1, 2))[:, ::stride, ::stride]  # type: ignore[call-overload]
+        windows = sliding_window_view(padded, (3, 3), axis=(1, 2))[:, ::stride, ::stride]
         patches = windows.reshape(-1, 9 * values.shape[-1])
         sums = patches @ parameters[2 * index] + parameters[2 * index + 1]
         values = np.maximum(sums, 0).reshape(*windows.shape[:3], -1)

@@ -11,7 +11,6 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from fractions import Fraction
-from pathlib import Path
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from planish.errors import PlanishError
 from planish.ir.graph import Graph, Preprocessing
 from planish.ir.tensor import FLOAT32, Array, Tensor
 from planish.quant.histogram import Histogram, restore_histogram
+from planish.storage import write_file
 
 FORMAT = 1
 MOST_BYTES = 2**30
@@ -108,7 +108,7 @@ class Profile:
         return buffer.getvalue()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        Path(path).write_bytes(self.to_bytes())
+        write_file(path, self.to_bytes())
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Profile:

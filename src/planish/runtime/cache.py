@@ -5,12 +5,15 @@ import hashlib
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 MAX_CACHE_BYTES = 2**30
+ABANDONED_SECONDS = 24 * 3600
+"""A scratch folder this old was left by a process that was killed."""
 
 
 def cache_folder() -> Path:
@@ -35,7 +38,10 @@ def evict(folder: Path) -> None:
     total = 0
     for entry in sorted(os.scandir(folder), key=lambda entry: -entry.stat().st_mtime):
         total += entry.stat().st_size
-        if total > MAX_CACHE_BYTES and entry.is_file():
+        if entry.is_dir():
+            if time.time() - entry.stat().st_mtime > ABANDONED_SECONDS:
+                shutil.rmtree(entry, ignore_errors=True)
+        elif total > MAX_CACHE_BYTES:
             Path(entry).unlink()
 
 

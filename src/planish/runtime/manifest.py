@@ -230,6 +230,7 @@ def _port(fields: Fields) -> PortEntry:
         model_dtype=fields.dtype("model_dtype"),
         model_shape=fields.shape("model_shape"),
     )
+    fields.check(scale is None or port.dtype.kind in "iu", "dtype", "an integer type where it is quantized")
     fields.check(port.stored.size == port.declared.size, "model_shape", "as large as 'shape'")
     fields.check(
         port.is_real or port.model_dtype == port.dtype, "model_dtype", "float32 or the same as 'dtype'"

@@ -34,8 +34,8 @@ def measure(
     by_layer: bool = True,
 ) -> Measurement:
     """The cost of the model's `run` function alone, taken inside C."""
-    sample = random_sample(code.manifest) if sample is None else sample
     program = Executable.build(code, options)
+    sample = random_sample(code.manifest) if sample is None else sample
     costs, repeats = program.measure(sample), 1
     if program.emulator is None:
         repeats = int(np.clip(TIMED_NANOSECONDS / max(costs.total[0], 1), 5, MOST_REPEATS))

@@ -25,6 +25,8 @@ from planish.runtime.inputs import Inputs, Values, conform_inputs
 from planish.runtime.manifest import Manifest, PortEntry
 
 ALIGNMENT = 64
+MOST_COPIED_BYTES = 16 * 1024
+"""Up to here, copying a float input is quicker than asking NumPy for its address."""
 BUSY = "This build has state, and another thread is running it. Give each thread its own `load_build`."
 
 
@@ -45,31 +47,29 @@ class Slot:
         self.writers = [self._writer(place, port) for place, port in enumerate(manifest.inputs, 1)]
         first_output = 1 + len(manifest.inputs)
         self.outputs = [
-            (port.name, self._output(place, port))
+            (port.name, self._buffer(place, port))
             for place, port in enumerate(manifest.outputs, first_output)
         ]
 
-    def _view(self, place: int, port: PortEntry) -> Array:
-        offset = self._addresses[place] - self._addresses[0]
-        return np.ndarray(port.model_shape, port.dtype, self.arena.data, offset)
+    def _buffer(self, place: int, port: PortEntry) -> Array:
+        """An integer port's own bytes in the arena, or floats that the C converts."""
+        if not port.is_real:
+            offset = (self._addresses[place] or 0) - self.arena.ctypes.data
+            return np.ndarray(port.model_shape, port.dtype, self.arena.data, offset)
+        values = np.empty(port.model_shape, np.float32)
+        self._addresses[place] = values.ctypes.data
+        return values
 
     def _writer(self, place: int, port: PortEntry) -> Callable[[Array], None]:
-        if port.is_real:
+        if port.is_real and port.declared.nbytes > MOST_COPIED_BYTES:
             return partial(self._borrow, place)
-        return partial(self._view(place, port).__setitem__, ...)
+        return partial(self._buffer(place, port).__setitem__, ...)
 
     def _borrow(self, place: int, values: Array) -> None:
         """C converts floats straight from the caller's array, which must outlive the call."""
         flags = values.flags
         self._borrowed[place] = values = values if flags.c_contiguous and flags.aligned else values.copy()
         self._addresses[place] = values.ctypes.data
-
-    def _output(self, place: int, port: PortEntry) -> Array:
-        if not port.is_real:
-            return self._view(place, port)
-        values = np.empty(port.model_shape, np.float32)
-        self._addresses[place] = values.ctypes.data
-        return values
 
 
 class NativeRunner:
@@ -91,9 +91,8 @@ class NativeRunner:
         self._inputs = code.manifest.signature.inputs
         # The usual call, one array that needs no conversion, is told apart by these two alone.
         ports = code.manifest.inputs
-        self._shape, self._dtype = (
-            (ports[0].model_shape, ports[0].model_dtype) if len(ports) == 1 else (None, None)
-        )
+        self._shape = ports[0].model_shape if len(ports) == 1 else None
+        self._dtype = ports[0].model_dtype if len(ports) == 1 else None
         self._idle = [Slot(self._library, self._manifest)]
 
     def run(self, inputs: Inputs) -> dict[str, Array]:
