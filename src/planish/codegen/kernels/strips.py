@@ -44,19 +44,19 @@ class Strips:
     """In each strip but a row's last."""
 
     @staticmethod
-    def within(layer: Convolution, scratch: int, multiple: int) -> Strips:
-        """The fewest strips that fit the scratch, each of at least `multiple` pixels where a row has them."""
+    def within(layer: Convolution, scratch: int, least: int = 1) -> Strips:
+        """The fewest strips that fit the scratch, or else of `least` pixels. They hold pairs if they can."""
         whole, width = Strips(layer, layer.out_width), layer.out_width
         if whole.is_direct:
             return whole
         if layer.window.extent(1) > layer.window.size[1]:
             return Strips(layer, 1)
         columns = scratch // (whole.column * layer.dtype.itemsize)
-        fitting = (columns - layer.window.size[1]) // layer.window.strides[1] + 1
-        if fitting >= width:
-            return whole
-        count = -(-width // max(fitting - fitting % multiple, multiple))
-        return Strips(layer, min(-(-width // (count * multiple)) * multiple, width))
+        fitting = max((columns - layer.window.size[1]) // layer.window.strides[1] + 1, least)
+        if fitting >= width or fitting == 1:
+            return Strips(layer, min(fitting, width))
+        count = -(-width // (fitting - fitting % 2))
+        return Strips(layer, 2 * -(-width // (2 * count)))
 
     @property
     def is_direct(self) -> bool:

@@ -15,4 +15,6 @@ CORTEX_M55 = Target(
     choosers=(choose_depthwise, choose_dot, choose_wide_dot, choose_elementwise, choose_pool),
     guard="defined(__GNUC__) && defined(__ARM_FEATURE_MVE)",
     channel_multiple=4,
+    call_cost=400.0,
+    element_cost=20.0,
 )

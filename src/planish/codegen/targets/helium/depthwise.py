@@ -45,7 +45,7 @@ def choose_depthwise(node: Node, goal: Goal) -> Kernel | None:
     if not layer.is_depthwise or (layer.dtype != INT8 and not layer.fits_int32):
         return None
     depthwise, (height, width) = _Depthwise(layer, goal), layer.window.size
-    if goal != "size" and height <= len(_ROWS) and width <= _WIDEST_WINDOW:
+    if (goal != "size" or depthwise.is_packed) and height <= len(_ROWS) and width <= _WIDEST_WINDOW:
         taps = height * width * sum(len(tile) for tile, _ in depthwise.tiles)
         if taps <= _MOST_UNROLLED_TAPS:
             return Kernel(partial(_by_rows, depthwise))
@@ -82,9 +82,9 @@ class _Depthwise:
     def tiles(self) -> list[tuple[_Tile, int]]:
         """A row's tiles from the left, each with the number of times that it repeats."""
         layer, window = self.layer, self.layer.window
-        stride, tiles = window.strides[1], []
-        for x in range(0, layer.out_width, len(_SUMS)):
-            columns = np.arange(min(len(_SUMS), layer.out_width - x))[:, None] * stride
+        stride, pixels, tiles = window.strides[1], 1 if self.goal == "size" else len(_SUMS), []
+        for x in range(0, layer.out_width, pixels):
+            columns = np.arange(min(pixels, layer.out_width - x))[:, None] * stride
             columns = columns + np.arange(window.size[1]) * window.dilations[1]
             inside = range(window.padding[1][0] - x * stride, window.padding[1][0] - x * stride + layer.width)
             tiles.append(
@@ -161,7 +161,7 @@ def _by_tap_list(depthwise: _Depthwise, frame: Frame) -> None:
             _multiply_add(routine, _SUMS[0], _INPUTS[0])
         depthwise.finish(routine, stream, Cursor(routine, listed.OUTPUT), 1, masked=True)
     parameters = (*listed.LIST_PARAMETERS, "const uint8_t *constants")
-    name = routine.define(frame.unit, "depthwise", parameters, f"One pixel of {layer.outputs} channels.")
+    name = routine.finish(frame, "depthwise", f"One pixel of {layer.outputs} channels.", parameters)
     constants = frame.constant("weights", depthwise.stream(), 4)
     with each_listed_pixel(frame, layer.window) as pixel:
         frame.code(f"{name}({pixel.origin}, {pixel.taps}, {pixel.count}, {pixel.output}, {constants});")
@@ -171,8 +171,8 @@ def _by_rows(depthwise: _Depthwise, frame: Frame) -> None:
     layer, window, code, source = depthwise.layer, depthwise.layer.window, frame.code, frame.input()
     row = _Row(depthwise)
     parameters = ("const void *const *rows", "const uint8_t *constants", "void *outputs", "uint32_t inside")
-    purpose = f"{layer.out_width} pixels of {layer.outputs} channels, from the rows with a bit in `inside`."
-    name = row.write().define(frame.unit, "depthwise", parameters, purpose)
+    summary = f"{layer.out_width} pixels of {layer.outputs} channels, from the rows with a bit in `inside`."
+    name = row.write().finish(frame, "depthwise", summary, parameters)
     constants = frame.constant("weights", depthwise.stream(), 4)
     with frame.each_row() as y:
         code(f"const void *rows[{window.size[0]}] = {{0}};", "uint32_t inside = 0;")

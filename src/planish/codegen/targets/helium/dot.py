@@ -5,7 +5,7 @@ registers hold the pointers. Weights, biases and multipliers are one stream, in 
 """
 
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -28,11 +28,8 @@ _SUMS = (("r0", "r2", "r4", "r6"), ("r8", "r10", "r12", "lr"))
 _INPUT, _SECOND_INPUT, _STREAM, _OUTPUT, _CHANNELS_LEFT, _STEPS_LEFT = "r1", "r3", "r5", "r7", "r9", "r11"
 _MASK = VECTORS[-1]
 _UNROLLED_STEPS = 8
-_SCRATCH_BYTES = {"speed": 2048, "size": 2048, "ram": 0}
-
-
-def strips_of(layer: Convolution, goal: Goal) -> Strips:
-    return Strips.within(layer, _SCRATCH_BYTES[goal], 1 if goal == "ram" else len(_SUMS))
+_SCRATCH_BYTES, _FRUGAL_SCRATCH_BYTES = 2048, 192
+_STREAM_START, _PIXELS_LEFT = "[sp]", "[sp, #4]"
 
 
 def choose_dot(node: Node, goal: Goal) -> Kernel | None:
@@ -50,7 +47,11 @@ def choose_dot(node: Node, goal: Goal) -> Kernel | None:
     itemsize = layer.weights.itemsize
     is_shallow = layer.depth <= 8 and not is_narrow
     lanes = Lanes(itemsize, max(itemsize, layer.dtype.itemsize, 1 + is_shallow))
-    dot = _Dot(strips_of(layer, goal), WeightFormat(layer.bits if is_narrow else 8 * itemsize, lanes), goal)
+    if goal == "ram":
+        strips = Strips.within(layer, _FRUGAL_SCRATCH_BYTES)
+    else:
+        strips = Strips.within(layer, _SCRATCH_BYTES, len(_SUMS))
+    dot = _Dot(strips, WeightFormat(layer.bits if is_narrow else 8 * itemsize, lanes), goal)
     return Kernel(partial(_emit, dot), scratch=dot.strips.scratch)
 
 
@@ -104,7 +105,6 @@ class _Dot:
 def _emit(dot: _Dot, frame: Frame) -> None:
     stream, counts, routine = dot.stream(), dot.strips.pixel_counts(frame), Routine()
     has_pairs = max(counts) > 1 and dot.goal != "size"
-    # The pixels that are left lie on the stack, under a copy of the stream's start.
     routine("push {r1, r3}", f"mov {_OUTPUT}, r2", f"mov {_INPUT}, r0")
     dot.weights.prepare(routine, _MASK)
     if has_pairs:
@@ -114,8 +114,8 @@ def _emit(dot: _Dot, frame: Frame) -> None:
         _Tiles(dot, routine, 1).write(may_be_none=is_optional, repeats=not has_pairs and max(counts) > 1)
     routine("add sp, sp, #8")
     parameters = ("const void *inputs", "const uint8_t *constants", "void *outputs", "int32_t pixels")
-    purpose = f"For each pixel, {dot.outputs} outputs from a run of {dot.layer.depth} inputs."
-    name = routine.define(frame.unit, "dot", parameters, purpose)
+    summary = f"For each pixel, {dot.outputs} outputs from a run of {dot.layer.depth} inputs."
+    name = routine.finish(frame, "dot", summary, parameters)
     constants = frame.constant("weights", stream, 4)
     with dot.strips.each(frame, MOVER) as strip:
         start = linear(constants, (strip.group, stream.shape[1]))
@@ -135,6 +135,7 @@ class _Tiles:
         steps = len(dot.starts)
         count = min((len(vectors) - working) // pixels, 1 if dot.goal == "size" else steps)
         self.held = [vectors[working + n * pixels :][:pixels] for n in range(count)]
+        self.spare_vectors = vectors[working + count * pixels :]
         self.work, self.free = vectors[:pixels], vectors[pixels:working]
         # The loop takes whole steps after the first, which starts the sums.
         self.unrolled = 1 if dot.goal == "size" else _UNROLLED_STEPS
@@ -142,29 +143,25 @@ class _Tiles:
 
     def write(self, *, may_be_none: bool, repeats: bool) -> None:
         routine, pixels = self.routine, len(self.sums)
-        spare = [
-            *([] if self.turns > 1 else [_STEPS_LEFT]),
-            *([_SECOND_INPUT, *_SUMS[1]] if pixels == 1 else []),
-        ]
-        with routine.pinning(spare):
+        spare = [_STEPS_LEFT] if self.turns < 2 else []
+        spare += [_SECOND_INPUT, *_SUMS[1]] if pixels == 1 else []
+        with routine.pinning(spare, self.spare_vectors, "r0"), ExitStack() as loops:
             if may_be_none:
-                routine("ldr r0, [sp, #4]", f"cmp r0, #{pixels}")
-            with (
-                routine.skipped_if("lt") if may_be_none else nullcontext(),
-                routine.repeated_while("ge") if repeats else nullcontext(),
-            ):
-                self._all_channels()
-                if repeats or pixels > 1:
-                    routine("ldr r0, [sp, #4]", f"subs r0, r0, #{pixels}", "str r0, [sp, #4]")
-                if repeats:
-                    routine(f"cmp r0, #{pixels}")
+                routine(f"ldr r0, {_PIXELS_LEFT}", f"cmp r0, #{pixels}")
+                loops.enter_context(routine.skipped_if("lt"))
+            if repeats:
+                loops.enter_context(routine.repeated_while("ge"))
+            self._all_channels()
+            if repeats or pixels > 1:
+                routine(f"ldr r0, {_PIXELS_LEFT}", f"subs r0, r0, #{pixels}", f"str r0, {_PIXELS_LEFT}")
+                routine(f"cmp r0, #{pixels}")
 
     def _all_channels(self) -> None:
         dot, routine, size = self.dot, self.routine, self.dot.layer.dtype.itemsize
         stride, masked = dot.strips.pixel_stride * size, dot.layer.depth < dot.lanes.count
         if len(self.inputs) > 1:
             routine.add(_SECOND_INPUT, _INPUT, stride)
-        routine(f"ldr {_STREAM}, [sp]")
+        routine(f"ldr {_STREAM}, {_STREAM_START}")
         if masked:
             routine.move("r0", dot.layer.depth)
             routine(f"vctp.{dot.lanes.bits} r0")

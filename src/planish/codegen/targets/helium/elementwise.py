@@ -68,21 +68,24 @@ def _table(frame: Frame) -> None:
         routine("vldrb.u8 q1, [r2, q0]")
         Cursor(routine, "r0").store("q1", BYTES)
     parameters = ("int8_t *outputs", "const int8_t *inputs", "const int8_t *table", "int32_t count")
-    name = routine.define(frame.unit, "look_up", parameters, "Each input, taken as unsigned, is an index.")
+    name = routine.finish(frame, "look_up", "Each input, taken as unsigned, is an index.", parameters)
     _call(frame, name, 1, [frame.constant("table", np.roll(frame.node.inputs[1].data, 128))])
 
 
 def _emit(body: _Body, operands: int, frame: Frame) -> None:
     routine, lanes = Routine(), Lanes(frame.node.input.dtype.itemsize, 4)
     output = Cursor(routine, "r0")
-    with routine.pinning(_SPARE_SCALARS, _SPARE_VECTORS), routine.hardware_loop(f"r{operands + 1}", lanes):
+    with (
+        routine.pinning(_SPARE_SCALARS, _SPARE_VECTORS, _TEMPORARY),
+        routine.hardware_loop(f"r{operands + 1}", lanes),
+    ):
         for index in range(operands):
             Cursor(routine, f"r{index + 1}").load(_OPERANDS[index], lanes)
         rest = body(routine)
         rest.rescale(routine, _OPERANDS[:1], None, _FREE, _TEMPORARY)
         output.store(_OPERANDS[0], rest.narrow(routine, _OPERANDS[0]))
     parameters = ("void *outputs", *("const void *left", "const void *right")[:operands], "int32_t count")
-    _call(frame, routine.define(frame.unit, frame.node.kind, parameters, "Element by element."), operands)
+    _call(frame, routine.finish(frame, frame.node.kind, "Element by element.", parameters), operands)
 
 
 def _with_scalar(routine: Routine, instruction: str, target: str, source: str, value: int) -> None:
@@ -110,12 +113,11 @@ def _sum(op: Binary, node: Node, routine: Routine) -> Epilogue:
     requantization, dtype = op.requantization(node), node.output.dtype
     # With this shift, the two products and the offset stay within 31 bits.
     ratios = sum(tensor.scale for tensor in node.inputs) / node.output.scale
-    shift = min(30 - int(128 * ratios + 2).bit_length() + 1, 30 - _LOW_BITS)
+    shift = min(31 - int(128 * ratios + 2).bit_length(), 30 - _LOW_BITS)
     for low_bits in (0, _LOW_BITS) if dtype == INT8 and shift > 16 else ():
         if form := linear_sum(node, shift + low_bits):
             _linear_sum(routine, form, low_bits)
-            clamp = clamping(requantization, dtype)
-            return Epilogue(clamp, 0, dtype, result_bytes=1 if clamp else 2)
+            return clamping((), requantization, dtype, result_bytes=2)
     addends = op.addends(node)
     for vector, addend in zip(_OPERANDS, addends, strict=True):
         _addend(routine, vector, addend)

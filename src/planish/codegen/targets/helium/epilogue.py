@@ -89,21 +89,21 @@ def epilogue(
     compact: bool = False,
 ) -> Epilogue:
     """`compact` spends instructions to keep each channel's shift in a byte."""
-    clamp = clamping(requantization, dtype)
-    steps = (*before, *rescaling(requantization, compact=compact), *clamp)
-    result_bytes = dtype.itemsize if clamp else 2 if _fits_int16(requantization, reach) else 4
-    return Epilogue(steps, requantization.zero_point, dtype, result_bytes)
+    steps = (*before, *rescaling(requantization, compact=compact))
+    return clamping(steps, requantization, dtype, 2 if _fits_int16(requantization, reach) else 4)
 
 
-def clamping(requantization: Requantization, dtype: DType) -> tuple[Step, ...]:
-    """Nothing, where saturating to the output's type does the same."""
-    limits = np.iinfo(dtype)
-    if requantization.low == limits.min and requantization.high.min() == limits.max:
-        return ()
-    return (
-        Step(("vmax.s32 {sums}, {sums}, {value}",), np.array([requantization.low], dtype)),
-        Step(("vmin.s32 {sums}, {sums}, {value}",), requantization.high.astype(dtype)),
-    )
+def clamping(
+    steps: Sequence[Step], requantization: Requantization, dtype: DType, result_bytes: int
+) -> Epilogue:
+    """Adds the bounds to the steps, but for those that saturating to the output's type applies anyway."""
+    limits, bounds = np.iinfo(dtype), []
+    if requantization.low > limits.min:
+        bounds.append(Step(("vmax.s32 {sums}, {sums}, {value}",), np.array([requantization.low], dtype)))
+    if requantization.high.min() < limits.max:
+        bounds.append(Step(("vmin.s32 {sums}, {sums}, {value}",), requantization.high.astype(dtype)))
+    result_bytes = dtype.itemsize if len(bounds) == 2 else result_bytes
+    return Epilogue((*steps, *bounds), requantization.zero_point, dtype, result_bytes)
 
 
 def bias_step(bias: Array) -> Step:

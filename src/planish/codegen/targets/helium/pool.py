@@ -51,8 +51,8 @@ def _add_row(frame: Frame, sums: str, row: str) -> None:
             source.advance(unrolled * pixel)
         source.advance(lanes.count * lanes.memory - width * pixel)
         totals.store("q0", WORDS)
-    purpose = f"Adds {width} pixels to the sums of {channels} channels."
-    name = routine.define(frame.unit, "add_row", ("int32_t *sums", "const void *row"), purpose)
+    summary = f"Adds {width} pixels to the sums of {channels} channels."
+    name = routine.finish(frame, "add_row", summary, ("int32_t *sums", "const void *row"))
     frame.code(f"{name}({sums}, {row});")
 
 
@@ -79,7 +79,7 @@ def _pool(op: Pool, frame: Frame) -> None:
         routine(f"vmin.s{lanes.bits} q0, q0, q3")
         Cursor(routine, listed.OUTPUT).store("q0", lanes, masked=True)
     parameters = (*listed.LIST_PARAMETERS, *["int32_t divisor"] * is_mean)
-    name = routine.define(frame.unit, "pool", parameters, f"The {op.fold} of the taps of one pixel.")
+    name = routine.finish(frame, "pool", f"The {op.fold} of the taps of one pixel.", parameters)
     with each_listed_pixel(frame, op.window) as pixel:
         arguments = [pixel.origin, pixel.taps, pixel.count, pixel.output]
         if is_mean:

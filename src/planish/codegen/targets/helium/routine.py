@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from planish.codegen.unit import Unit
+from planish.codegen.frame import Frame
+from planish.codegen.targets.thumb.assembly import Assembly, listed
 
 VECTOR_BYTES = 16
 VECTORS = tuple(f"q{n}" for n in range(8))
@@ -51,20 +52,14 @@ class _Pins:
         return self.claimed.get(value)
 
 
-class Routine:
-    """The instructions of a naked function, which owns every register whatever the compiler's options.
-
-    Compilers spill Helium's eight vectors in loops like these, and address them badly.
-    """
+class Routine(Assembly):
+    """A function in assembly, since compilers spill Helium's eight vectors and address them badly."""
 
     def __init__(self) -> None:
-        self.lines: list[str] = []
+        super().__init__()
         self.joins = 0
         """The labels and branches so far. Nothing may move across one."""
         self._scalars, self._vectors = _Pins(()), _Pins(())
-
-    def __call__(self, *lines: str) -> None:
-        self.lines += lines
 
     def move(self, register: str, value: int) -> None:
         if -256 <= value < 0:
@@ -100,17 +95,20 @@ class Routine:
         return register or temporary
 
     @contextmanager
-    def pinning(self, scalars: Sequence[str], vectors: Sequence[str] = ()) -> Iterator[None]:
+    def pinning(
+        self, scalars: Sequence[str], vectors: Sequence[str] = (), temporary: str = ""
+    ) -> Iterator[None]:
         """Sets registers aside for the first numbers that the block asks for, and loads them before it."""
-        start, loads = len(self.lines), Routine()
-        self._scalars, self._vectors = _Pins(scalars), _Pins(vectors)
+        start = len(self.lines)
+        self._scalars, self._vectors = scalar_pins, vector_pins = _Pins(scalars), _Pins(vectors)
         yield
-        for value, register in self._vectors.claimed.items():
-            loads.vector(value, register, scalars[0])
-        for value, register in self._scalars.claimed.items():
-            loads.move(register, value)
-        self.lines[start:start] = loads.lines
         self._scalars, self._vectors = _Pins(()), _Pins(())
+        self.lines, block = self.lines[:start], self.lines[start:]
+        for value, register in vector_pins.claimed.items():
+            self.vector(value, register, temporary)
+        for value, register in scalar_pins.claimed.items():
+            self.move(register, value)
+        self(*block)
         self.joins += 1
 
     @contextmanager
@@ -157,22 +155,18 @@ class Routine:
         self(f"{'letp' if lanes else 'le'} lr, {start}")
         self.joins += 1
 
-    def define(self, unit: Unit, stem: str, parameters: Sequence[str], purpose: str) -> str:
-        """Adds the function to the build, saving the registers that it must, and gives its name."""
-        words = set(re.findall(r"\w+", " ".join(self.lines)))
-        saved = ", ".join([*(f"r{n}" for n in range(4, 12) if f"r{n}" in words), "lr"])
-        lines = [f"push {{{saved}}}", *self.lines, f"pop {{{saved.replace('lr', 'pc')}}}"]
-        if top := max((n for n in range(4, 8) if f"q{n}" in words), default=0):
-            lines[1:-1] = [f"vpush {{d8-d{2 * top + 1}}}", *self.lines, f"vpop {{d8-d{2 * top + 1}}}"]
-        body = "".join(f'\n        "{line}\\n"' for line in lines)
-        body = body.replace(_SAVED_BYTES, str(4 * len(saved.split()) + VECTOR_BYTES * max(top - 3, 0)))
-        signature = ", ".join(f"{parameter} __attribute__((unused))" for parameter in parameters)
-        return unit.share(
-            f"planish_{stem}",
-            f"/* {purpose} */\n"
-            f"static __attribute__((naked, noinline)) void @NAME@({signature}) {{\n"
-            f"    __asm__({body});\n}}\n",
-        )
+    def finish(self, frame: Frame, stem: str, summary: str, parameters: Sequence[str]) -> str:
+        """Saves the registers that the caller keeps, adds the function to the build, and gives its name."""
+        syntax, *body = self.lines
+        words = set(re.findall(r"\w+", " ".join(body)))
+        scalars = [f"r{n}" for n in range(4, 12) if f"r{n}" in words]
+        vectors = max((n - 3 for n in range(4, 8) if VECTORS[n] in words), default=0)
+        saved_bytes = 4 * (len(scalars) + 1) + VECTOR_BYTES * vectors
+        body = [line.replace(_SAVED_BYTES, str(saved_bytes)) for line in body]
+        if vectors:
+            body = [f"vpush {{d8-d{7 + 2 * vectors}}}", *body, f"vpop {{d8-d{7 + 2 * vectors}}}"]
+        self.lines = [syntax, f"push {listed([*scalars, 'lr'])}", *body, f"pop {listed([*scalars, 'pc'])}"]
+        return self.define(frame, stem, summary, "void", parameters)
 
     def _backward(self) -> str:
         self.joins += 1

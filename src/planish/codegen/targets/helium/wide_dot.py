@@ -41,7 +41,7 @@ def _define(frame: Frame, lanes: Lanes) -> str:
             routine(f"vmlaldava.s16 {sums}, q0, q1")
     routine(f"stm r2, {{{', '.join(_SUMS)}}}")
     parameters = ("const int16_t *inputs", "const void *weights", "int64_t *sums", "int32_t depth")
-    return routine.define(frame.unit, "wide_dot", parameters, "Four dot products of one run of inputs.")
+    return routine.finish(frame, "wide_dot", "Four dot products of one run of inputs.", parameters)
 
 
 def _emit(strips: Strips, frame: Frame) -> None:
