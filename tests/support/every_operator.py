@@ -18,7 +18,7 @@ from planish.ir.ops.fixed_point import Bilinear, L2Normalize, LogSoftmax8, Quoti
 from planish.ir.ops.indexing import Scatter, TopIndices
 from planish.ir.ops.integer_recurrent import IntegerLstm, IntegerSvdf
 from planish.ir.ops.interpolate import Interpolate
-from planish.ir.ops.movement import Border, Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
+from planish.ir.ops.movement import Border, Broadcast, Concat, Gather, Pad, Paste, Reshape, Slice, Transpose
 from planish.ir.ops.recurrent import GATES, Cell, Recurrent
 from planish.ir.ops.reduce import ArgReduce, Fold, Pool, Reduce
 from planish.ir.ops.softmax import Softmax
@@ -102,6 +102,7 @@ def _float_only(net):
     net.add(Softmax(log=True), net.x, name="log_softmax")
     net.add(Cast(), net.x, name="cast", dtype=INT64)
     sequence, matrix = net.reshape(net.x, (2, 1, 12)), net.reshape(net.x, (4, 6))
+    net.add(Paste((1, 2)), matrix, net.constant((2, 3)), name="paste")
     for combine in (None, Combine.ADD):
         net.add(
             Scatter(combine),

@@ -238,8 +238,13 @@ def join(sketch, source, reached):
     depth = sketch.integer(1, len(shape))
     places = sketch.random.permutation(math.prod(shape[:depth]))[: sketch.pick(1, 3, 50)]
     indices = np.stack(np.unravel_index(places, shape[:depth]), -1)
+    if sketch.pick(True, False):
+        corners = [sorted(sketch.integers(0, size - 1, 2)) for size in shape[:depth]]
+        indices = np.moveaxis(np.mgrid[tuple(slice(low, high + 1) for low, high in corners)], 0, -1)
     how = sketch.since(18, reduction=sketch.pick("none", "add", "mul", "max", "min"))
-    return sketch.node("ScatterND", source, indices, sketch.normal(len(places), *shape[depth:]), **how)
+    return sketch.node(
+        "ScatterND", source, indices, sketch.normal(*indices.shape[:-1], *shape[depth:]), **how
+    )
 
 
 def pad(sketch, source, _):

@@ -10,7 +10,7 @@ from planish.ir.graph import Node
 from planish.ir.ops.dot import Conv, Dense
 from planish.ir.ops.elementwise import Binary, Select
 from planish.ir.ops.indexing import Scatter
-from planish.ir.ops.movement import Concat, Slice, Transpose
+from planish.ir.ops.movement import Concat, Paste, Slice, Transpose
 from planish.ir.ops.reduce import Fold, Pool, Reduce
 from planish.ir.ops.unary import Pointwise
 from planish.ir.ops.window import Window
@@ -73,7 +73,7 @@ def pattern(node: Node) -> Pattern:
         alike = [(t.size, t.dtype.itemsize) == (output.size, output.dtype.itemsize) for t in operands]
         reads = {index: same for index, t in enumerate(operands) if image_rows(t) == rows}
         return Pattern(rows, reads, same, tuple(index for index, fits in enumerate(alike) if fits))
-    if isinstance(op, Scatter):
+    if isinstance(op, Scatter | Paste):
         return Pattern(in_place=(0,))
     if rows == 1:
         return Pattern()

@@ -22,6 +22,7 @@ from planish.ir.ops.movement import (
     Concat,
     Gather,
     Pad,
+    Paste,
     Reshape,
     Slice,
     Transpose,
@@ -72,6 +73,22 @@ def concat(frame: Frame) -> None:
         destination = View.of(frame.output(), strides, start * strides[node.op.axis])
         copy(frame, part.shape, destination, View.of(frame.input(index), dense_strides(part.shape)))
         start += part.shape[node.op.axis]
+
+
+def copy_unless_in_place(frame: Frame) -> None:
+    """Starts the output as the first input. The planner may have put it there, as it does for state."""
+    source, output = frame.input().pointer, frame.output().pointer
+    with frame.code.block(f"if ({output} != {source})"):
+        frame.code(f"memcpy({output}, {source}, {frame.node.output.nbytes});")
+
+
+def paste(frame: Frame) -> None:
+    node = frame.node
+    assert isinstance(node.op, Paste)
+    copy_unless_in_place(frame)
+    strides, block = dense_strides(node.output.shape), node.inputs[1].shape
+    destination = View.of(frame.output(), strides, _offset(node.op.starts, strides))
+    copy(frame, block, destination, View.of(frame.input(1), dense_strides(block)))
 
 
 def pad(frame: Frame) -> None:

@@ -2,6 +2,7 @@
 
 from planish.codegen.code import linear
 from planish.codegen.frame import Frame
+from planish.codegen.kernels.copy import copy_unless_in_place
 from planish.codegen.kernels.formulas import binary_formula, working_type
 from planish.ir.ops.indexing import Scatter, TopIndices
 from planish.ir.tensor import FLOAT32
@@ -12,9 +13,7 @@ def scatter(frame: Frame) -> None:
     assert isinstance(node.op, Scatter)
     (rows, width), dtype = node.input.shape, node.input.dtype
     frame.use("bounded_index")
-    # The planner may have put the output on the input, as it does for a cache that is state.
-    with code.block(f"if ({output.pointer} != {frame.input().pointer})"):
-        code(f"memcpy({output.pointer}, {frame.input().pointer}, {node.input.nbytes});")
+    copy_unless_in_place(frame)
     with code.loop("n", 0, node.inputs[1].size) as n:
         row = f"planish_bounded_index({frame.input(1).pointer}[{n}], {rows})"
         code(f"{output.c_type} *const row = {output.pointer} + {row} * {width};")

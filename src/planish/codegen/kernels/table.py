@@ -24,7 +24,7 @@ from planish.ir.ops.fixed_point import Bilinear, Quotient, RowFunction, Squash
 from planish.ir.ops.indexing import Scatter, TopIndices
 from planish.ir.ops.integer_recurrent import IntegerLstm, IntegerSvdf
 from planish.ir.ops.interpolate import Interpolate
-from planish.ir.ops.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
+from planish.ir.ops.movement import Broadcast, Concat, Gather, Pad, Paste, Reshape, Slice, Transpose
 from planish.ir.ops.recurrent import Recurrent
 from planish.ir.ops.reduce import ArgReduce, Pool, Reduce
 from planish.ir.ops.softmax import Softmax
@@ -40,6 +40,7 @@ _EMITTERS: Mapping[type[Op], Callable[[Frame], None]] = {
     Slice: copy.strided_copy,
     Broadcast: copy.strided_copy,
     Concat: copy.concat,
+    Paste: copy.paste,
     Pad: copy.pad,
     Gather: copy.gather,
     Scatter: indexing.scatter,

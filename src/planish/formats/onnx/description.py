@@ -18,7 +18,7 @@ from planish.ir.ops.fixed_point import Bilinear, L2Normalize, LogSoftmax8, Quoti
 from planish.ir.ops.indexing import Scatter, TopIndices
 from planish.ir.ops.integer_recurrent import IntegerLstm, IntegerSvdf
 from planish.ir.ops.interpolate import Interpolate
-from planish.ir.ops.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
+from planish.ir.ops.movement import Broadcast, Concat, Gather, Pad, Paste, Reshape, Slice, Transpose
 from planish.ir.ops.recurrent import Recurrent
 from planish.ir.ops.reduce import ArgReduce, Pool, Reduce
 from planish.ir.ops.softmax import Softmax
@@ -52,6 +52,7 @@ OPERATORS: Mapping[str, tuple[type[Op], int | None]] = {
     "slice": (Slice, 1),
     "broadcast": (Broadcast, 1),
     "concat": (Concat, None),
+    "paste": (Paste, 2),
     "pad": (Pad, 1),
     "gather": (Gather, 2),
     "scatter": (Scatter, 3),

@@ -18,7 +18,7 @@ from planish.ir.interpreter import evaluate_node
 from planish.ir.ops.dot import Conv, MatMul, Weighted
 from planish.ir.ops.elementwise import Binary, Combine
 from planish.ir.ops.interpolate import Interpolate
-from planish.ir.ops.movement import Concat, Movement, Pad
+from planish.ir.ops.movement import Concat, Movement, Pad, Paste
 from planish.ir.ops.reduce import Fold, Pool, Reduce
 from planish.ir.ops.softmax import PROBABILITY_GRIDS, Softmax
 from planish.ir.ops.unary import Cast, Clip, Dequantize, Quantize, Requantize, Table, Unary, table_points
@@ -312,4 +312,4 @@ def _keeps_grid(op: Op) -> bool:
         return op.value == 0
     if isinstance(op, Pool | Reduce):
         return op.fold in (Fold.MAX, Fold.MIN)
-    return isinstance(op, Movement) and not isinstance(op, Concat)
+    return isinstance(op, Movement) and not isinstance(op, Concat | Paste)

@@ -112,6 +112,30 @@ class Concat(Movement):
         return (np.concatenate(values, self.axis),)
 
 
+@dataclass(frozen=True)
+class Paste(Movement):
+    """The first input with the second written over it from `starts` on. A cache is updated in place so."""
+
+    starts: tuple[int, ...]
+
+    def block(self, shape: Shape) -> tuple[slice, ...]:
+        return tuple(slice(start, start + size) for start, size in zip(self.starts, shape, strict=True))
+
+    def shapes(self, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
+        whole, block = (tensor.shape for tensor in inputs)
+        require(len(whole) == len(block) == len(self.starts) > 0, "its rank is wrong")
+        spans = zip(self.block(block), whole, strict=True)
+        require(
+            all(0 <= span.start < span.stop <= size for span, size in spans), f"it reaches outside {whole}"
+        )
+        return (whole,)
+
+    def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
+        result = values[0].copy()
+        result[self.block(values[1].shape)] = values[1]
+        return (result,)
+
+
 class Border(StrEnum):
     """NumPy's padding modes."""
 

@@ -11,12 +11,9 @@ from planish.formats.onnx.site import Lowering, Site, from_start
 from planish.ir.graph import require
 from planish.ir.ops.elementwise import Combine
 from planish.ir.ops.indexing import Scatter, TopIndices
-from planish.ir.ops.movement import bounded_indices
+from planish.ir.ops.movement import Paste, bounded_indices
 from planish.ir.ops.reduce import Fold
 from planish.ir.tensor import INT64, Array, Shape, Tensor
-
-_MOST_RUNS = 32
-"""A scatter at constant indices becomes slices and a concatenation while it has no more pieces."""
 
 
 def _gather(site: Site) -> Tensor:
@@ -90,33 +87,37 @@ def _scattered(
     """Writes rows of `width` elements into the flattened source."""
     if not (updates.size and source.size):
         return source
-    rows = site.reshape(source, (source.size // width, width))
+    rows = source.size // width
     positions = site.reshape(positions, (positions.size,))
     updates = site.reshape(updates, (positions.size, width))
-    if how == "none" and positions.is_constant:
-        return site.reshape(_spliced(site, rows, positions.data, updates), source.shape)
-    op = Scatter(None if how == "none" else Combine(how))
-    return site.reshape(site.emit(op, rows, positions, updates), source.shape)
+    if how != "none" or not positions.is_constant:
+        op = Scatter(None if how == "none" else Combine(how))
+        return site.reshape(
+            site.emit(op, site.reshape(source, (rows, width)), positions, updates), source.shape
+        )
+
+    # With its indices known, a scatter only moves elements, which quantized tensors can do too.
+    site.reserve(rows + positions.size)
+    written = bounded_indices(positions.data, rows)
+    if block := _block(source.shape, written, width):
+        starts, shape = block
+        updates = site.reshape(updates, shape)
+        return updates if shape == source.shape else site.emit(Paste(starts), source, updates)
+    origins = np.arange(rows)
+    origins[written] = rows + np.arange(written.size)
+    both = site.concat([site.reshape(source, (rows, width)), updates], 0)
+    return site.reshape(site.gather(both, origins, 0), source.shape)
 
 
-def _spliced(site: Site, rows: Tensor, positions: Array, updates: Tensor) -> Tensor:
-    """With its indices known, a scatter only moves elements, which quantized tensors can do too."""
-    count = rows.shape[0]
-    site.reserve(count)
-    origins = np.arange(count)
-    origins[bounded_indices(positions, count)] = count + np.arange(positions.size)
-    starts = np.flatnonzero((np.diff(origins, prepend=-2) != 1) | (origins == count))
-    if len(starts) > _MOST_RUNS:
-        return site.gather(site.concat([rows, updates], 0), origins, 0)
-    pieces = [
-        site.part(
-            rows if origin < count else updates, 0, origin if origin < count else origin - count, length
-        )
-        for origin, length in zip(
-            origins[starts].tolist(), np.diff(starts, append=count).tolist(), strict=True
-        )
-    ]
-    return site.concat(pieces, 0)
+def _block(shape: Shape, rows: Array, width: int) -> tuple[Shape, Shape] | None:
+    """The corner and the shape of the block that rows of the flattened tensor fill in order, if they do."""
+    coordinates = np.array(np.unravel_index(rows * width, shape))
+    first, last = coordinates[:, 0], np.array(np.unravel_index((rows[-1] + 1) * width - 1, shape))
+    sizes = last - first + 1
+    if sizes.min() < 1 or sizes.prod() != rows.size * width:
+        return None
+    expected = np.array(np.unravel_index(np.arange(rows.size) * width, tuple(sizes))) + first[:, None]
+    return (tuple(first.tolist()), tuple(sizes.tolist())) if np.array_equal(coordinates, expected) else None
 
 
 def _reduction(site: Site) -> str:

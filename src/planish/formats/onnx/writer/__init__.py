@@ -19,7 +19,7 @@ from planish.ir.ops.foreign import Foreign
 from planish.ir.ops.indexing import Scatter, TopIndices
 from planish.ir.ops.integer_recurrent import IntegerLstm, IntegerSvdf
 from planish.ir.ops.interpolate import Interpolate
-from planish.ir.ops.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
+from planish.ir.ops.movement import Broadcast, Concat, Gather, Pad, Paste, Reshape, Slice, Transpose
 from planish.ir.ops.recurrent import Recurrent
 from planish.ir.ops.reduce import ArgReduce, Pool, Reduce
 from planish.ir.ops.softmax import Softmax
@@ -50,6 +50,7 @@ WRITERS: Mapping[type[Op], Callable[..., None]] = {
     Transpose: movement.write_transpose,
     Slice: movement.write_slice,
     Broadcast: movement.write_broadcast,
+    Paste: movement.write_paste,
     Concat: movement.write_concat,
     Pad: movement.write_pad,
     Gather: movement.write_gather,

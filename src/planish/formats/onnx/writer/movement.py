@@ -6,7 +6,7 @@ from planish.formats.onnx.description import TO_LAST
 from planish.formats.onnx.writer.values import Values, computing_dtype, ordered, placed
 from planish.ir.graph import Node
 from planish.ir.ops.indexing import Scatter
-from planish.ir.ops.movement import Border, Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
+from planish.ir.ops.movement import Border, Broadcast, Concat, Gather, Pad, Paste, Reshape, Slice, Transpose
 from planish.ir.tensor import INT64, Tensor
 
 _BEFORE_THE_START = np.iinfo(np.int64).min
@@ -58,6 +58,15 @@ def write_concat(values: Values, node: Node, op: Concat) -> None:
     first = values.runs_first(node, node.inputs)
     parts = [values.real(tensor, first) for tensor in node.inputs]
     values.define(node.output, values.add("Concat", *parts, main=True, axis=placed(op.axis, first)), first)
+
+
+def write_paste(values: Values, node: Node, op: Paste) -> None:
+    """A ScatterND that indexes no more axes than it must."""
+    whole, block = node.inputs
+    depth = max(axis + 1 for axis in range(whole.rank) if axis == 0 or block.shape[axis] < whole.shape[axis])
+    indices = np.moveaxis(np.mgrid[op.block(block.shape)[:depth]], 0, -1)
+    inputs = values.real(whole), values.array(indices), values.real(block)
+    values.define(node.output, values.add("ScatterND", *inputs, main=True))
 
 
 def write_pad(values: Values, node: Node, op: Pad) -> None:
