@@ -23,7 +23,7 @@ from planish.ir.ops.recurrent import Recurrent
 from planish.ir.ops.reduce import ArgReduce, Pool, Reduce
 from planish.ir.ops.softmax import Softmax
 from planish.ir.ops.unary import Cast, Clip, Dequantize, Quantize, Requantize, Table, Unary
-from planish.ir.tensor import DTYPES, Array, Grid, Shape, Tensor
+from planish.ir.tensor import BOOL, DTYPES, Array, Grid, Shape, Tensor
 from planish.ir.typed_json import from_json, to_json
 from planish.ir.verifier import verify
 
@@ -200,6 +200,8 @@ def _node(record: _Node, tensors: Mapping[int, Tensor]) -> Node:
     require(count in (None, len(record.inputs)), f"{record.name} has {len(record.inputs)} inputs")
     inputs, outputs = (tuple(tensors[index] for index in side) for side in (record.inputs, record.outputs))
     op = from_json(kind, record.attributes)
+    if isinstance(op, Binary | Clip | Pool) and not op.clamp.is_open:
+        require(outputs[0].dtype != BOOL, f"{record.name} clamps booleans")
     if isinstance(op, Conv | Pool):
         padding = (0, *map(sum, op.window.padding), 0)
         limits.check_tensor(record.name, [sum(pair) for pair in zip(inputs[0].shape, padding, strict=True)])

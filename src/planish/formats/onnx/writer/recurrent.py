@@ -18,10 +18,11 @@ _GATE_BOUND = 8.0
 
 def write_recurrent(values: Values, node: Node, op: Recurrent) -> None:
     """ONNX multiplies the inputs itself. They are products already, so their weights are an identity."""
+    sequence, weights, bias = map(values.real, node.inputs[:3])
     if op.cell == Cell.LSTM and op.memory_bound < math.inf:
-        _write_unrolled_lstm(values, node, *map(values.real, node.inputs[:3]), op.memory_bound)
+        _write_unrolled_lstm(values, node, sequence, weights, bias, op.memory_bound)
         return
-    sequence, weights, bias, *states = map(values.real, node.inputs)
+    states = [values.real(tensor) for tensor in node.inputs[3:]]
     width, leading = node.input.shape[-1], values.array([0])
     identity = values.add("EyeLike", values.add("ConstantOfShape", values.array([width, width])))
     biases = values.add("Concat", values.array(np.zeros(width), FLOAT32), bias, axis=0)
