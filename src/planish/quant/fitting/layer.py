@@ -14,9 +14,11 @@ from planish.quant.fitting.rounding import Metric
 from planish.quant.grids import allowed_scales, least_weight_scales, quantize_bias
 from planish.quant.options import Granularity, QuantizeOptions, Scheme
 
-# Damping, as a share of the inputs' variance: the first number, plus the second times terms over rows.
-_REFIT_DAMPING = (0.001, 1.0)
-_ROUNDING_DAMPING = (0.001, 0.5)
+# Damping, as a share of the inputs' variance: a least one, plus a factor times the terms over the rows.
+_LEAST_DAMPING = 0.001
+_REFIT_FACTORS = (2, 6, 18, 54, 162)
+_ROUNDING_FACTOR = 2
+_MOST_JUDGED_ENTRIES = 1 << 20
 # The variance, in steps, of an input that calibration never saw move.
 _LEAST_VARIANCE = 0.01
 # The scales to try, relative to the one that clips nothing.
@@ -25,16 +27,29 @@ _SMALLEST_RATIOS = {4: 0.4, 3: 0.3, 2: 0.2}
 _DESCENTS = 2
 
 
-def _damped(moments: Moments, damping: tuple[float, float]) -> Array:
+def _damped(moments: Moments, factor: float, sets: slice = slice(None)) -> Array:
     """The covariance, trusted less the fewer rows there are for each term."""
-    terms = np.arange(moments.covariance.shape[1])
-    variances = np.maximum(moments.covariance[:, terms, terms], 0)
-    share = damping[0] + damping[1] * len(terms) / moments.count[:, None]
-    damped = moments.covariance.copy()
-    damped[:, terms, terms] += (
-        share * (variances + variances.mean(axis=1, keepdims=True)) / 2 + _LEAST_VARIANCE
-    )
+    damped = moments.covariance[sets].copy()
+    terms = np.arange(damped.shape[1])
+    variances = np.maximum(damped[:, terms, terms], 0)
+    share = _LEAST_DAMPING + factor * len(terms) / moments.count[sets, None]
+    typical = (variances + variances.mean(axis=1, keepdims=True)) / 2
+    damped[:, terms, terms] += share * typical + _LEAST_VARIANCE
     return damped
+
+
+def _refit_factor(moments: Moments) -> float:
+    """The damping that should gain most on new samples: its gain here, less what chance would gain."""
+    sets = slice(None, None, 1 + moments.covariance.size // _MOST_JUDGED_ENTRIES)
+    cross, chance = moments.cross[sets], moments.chance[sets]
+
+    def expected_gain(factor: float) -> float:
+        solved = np.linalg.solve(_damped(moments, factor, sets), np.concatenate([cross, chance], axis=2))
+        change, lucky_change = np.split(solved, 2, axis=2)
+        gain = change * (2 * cross - moments.covariance[sets] @ change)
+        return float(np.sum(gain - 2 * lucky_change * chance))
+
+    return max(_REFIT_FACTORS, key=expected_gain)
 
 
 @dataclass(frozen=True)
@@ -51,10 +66,12 @@ class LayerFit:
     @staticmethod
     def of(exact: Node, rounded: Node, moments: Moments) -> "LayerFit":
         """Damped least squares, which pulls toward the float weights. A filter of zeros stays one."""
-        change = np.linalg.solve(_damped(moments, _REFIT_DAMPING), moments.cross).mT / rounded.input.scale
+        change = (
+            np.linalg.solve(_damped(moments, _refit_factor(moments)), moments.cross).mT / rounded.input.scale
+        )
         original = Blocks.of(exact).split_weights(exact.inputs[1].data).reshape(change.shape)
         target = original + change * original.any(axis=2, keepdims=True)
-        return LayerFit(exact, rounded, moments, target, Metric.of(_damped(moments, _ROUNDING_DAMPING)))
+        return LayerFit(exact, rounded, moments, target, Metric.of(_damped(moments, _ROUNDING_FACTOR)))
 
     def round(self, bits: int, options: QuantizeOptions) -> Node:
         """The quantized node with fitted constants, or as it was if those could overflow."""

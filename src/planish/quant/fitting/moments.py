@@ -29,14 +29,16 @@ class Moments:
     """(sets, terms, terms)"""
     cross: Array
     """(sets, terms, outputs): the covariance of the inputs with the misses."""
+    chance: Array
+    """The same with the misses of half the samples negated: what `cross` would be by chance alone."""
 
 
 class _Sums:
-    """Sums of products, of inputs that end in a column of ones."""
+    """Sums of products, of inputs that end in a column of ones, with the misses and the signed misses."""
 
     def __init__(self, sets: int, terms: int, outputs: int) -> None:
         self.squares = np.zeros((sets, terms + 1, terms + 1))
-        self.cross = np.zeros((sets, terms + 1, outputs))
+        self.cross = np.zeros((sets, terms + 1, 2 * outputs))
 
     def add(self, extended: Array, misses: Array, sets: slice = slice(None)) -> None:
         self.squares[sets] += extended.mT @ extended
@@ -46,7 +48,7 @@ class _Sums:
         """Adds to each output's own set the rows where it is active."""
         blocks, _, outputs = active.shape
         for output in range(outputs):
-            sets, own_misses = slice(output, None, outputs), misses[..., output, None]
+            sets, own_misses = slice(output, None, outputs), misses[..., output::outputs]
             if blocks == 1:
                 kept = np.flatnonzero(active[0, :, output])
                 self.add(extended[0, kept], own_misses[0, kept], sets)
@@ -61,7 +63,7 @@ class _Sums:
         covariance, cross = self.squares[:, :-1, :-1], self.cross[:, :-1]
         covariance -= mean[:, :, None] * mean[:, None]
         cross -= mean[:, :, None] * miss_mean[:, None]
-        return Moments(count, mean + origin, miss_mean, covariance, cross)
+        return Moments(count, mean + origin, np.split(miss_mean, 2, 1)[0], covariance, *np.split(cross, 2, 2))
 
 
 def measure_moments(chunks: Iterator[Rows], blocks: Blocks, per_output: bool) -> Moments:
@@ -69,6 +71,7 @@ def measure_moments(chunks: Iterator[Rows], blocks: Blocks, per_output: bool) ->
     first = next(chunks)
     # Float32 products about a point near the mean lose nothing to it.
     origin = np.rint(first.inputs.mean(axis=1))
+    miss_origin = first.misses.mean(axis=1, keepdims=True)
     shared, own, outputs = _Sums(blocks.count, blocks.terms, blocks.outputs), None, blocks.outputs
     if (
         per_output
@@ -79,12 +82,13 @@ def measure_moments(chunks: Iterator[Rows], blocks: Blocks, per_output: bool) ->
     for rows in itertools.chain([first], chunks):
         extended = np.ones((*rows.inputs.shape[:2], blocks.terms + 1), FLOAT32)
         np.subtract(rows.inputs, origin[:, None], out=extended[..., :-1])
-        shared.add(extended, rows.misses)
+        misses = np.concatenate([rows.misses, (rows.misses - miss_origin) * rows.signs], axis=2)
+        shared.add(extended, misses)
         if own and rows.active is not None:
-            own.add_active(extended, rows.misses, rows.active)
+            own.add_active(extended, misses, rows.active)
     if own is None:
         return shared.finish(origin)
     for output in range(outputs):
         own.squares[output::outputs] += _HIDDEN_SHARE * shared.squares
-        own.cross[output::outputs] += _HIDDEN_SHARE * shared.cross[..., output, None]
+        own.cross[output::outputs] += _HIDDEN_SHARE * shared.cross[..., output::outputs]
     return own.finish(np.repeat(origin, outputs, axis=0))

@@ -30,6 +30,8 @@ class Rows:
     """What the float weights, given those inputs, leave of the wanted sums."""
     active: Array | None
     """Where the activation lets an error through, if there is one."""
+    signs: Array
+    """(rows, 1): 1 in one half of the samples, and -1 in the other."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ def draw_rows(replay: Replay, exact: Node, rounded: Node, wanted: int) -> Iterat
     for count, (exact_run, rounded_run) in enumerate(replay.runs_before(exact.name), 1):
         positions = np.sort(random.choice(len(taps), each, replace=False))
         drawn = [
+            np.full((each, 1), (-1) ** count, FLOAT32),
             gather(exact_run.read(exact.input), taps[positions]),
             gather(rounded_run.read(rounded.input), taps[positions], rounded.input.zero_point),
         ]
@@ -87,7 +90,13 @@ def draw_rows(replay: Replay, exact: Node, rounded: Node, wanted: int) -> Iterat
 
 
 def _compare(
-    exact: Node, source: Tensor, shortcut: _Shortcut | None, real: Array, stored: Array, *addends: Array
+    exact: Node,
+    source: Tensor,
+    shortcut: _Shortcut | None,
+    signs: Array,
+    real: Array,
+    stored: Array,
+    *addends: Array,
 ) -> Rows:
     assert isinstance(exact.op, Weighted)
     blocks, clamp = Blocks.of(exact), exact.op.clamp
@@ -101,9 +110,9 @@ def _compare(
         sums += exact_addend
         clamp = shortcut.clamp
     if clamp.is_open or blocks.segments > 1:
-        return Rows(inputs, misses, None)
+        return Rows(inputs, misses, None, signs)
     sums += exact.inputs[2].data.reshape(blocks.groups, 1, -1)
     high = np.broadcast_to(np.asarray(clamp.high, FLOAT32), exact.output.shape[-1:])
     margin = _ACTIVE_MARGIN * sums.std(axis=1, keepdims=True)
     active = (sums >= clamp.low - margin) & (sums <= high.reshape(blocks.groups, 1, -1) + margin)
-    return Rows(inputs, misses, active)
+    return Rows(inputs, misses, active, signs)
