@@ -118,7 +118,7 @@ def draw_histogram(histogram: Counts, kept: tuple[float, float]) -> HistogramCha
 class WeightChart:
     before: str
     after: str
-    spreads: tuple[float, float]
+    spreads: tuple[str, str]
     """The widest channel's range over the narrowest one's, before and after."""
 
 
@@ -126,12 +126,14 @@ def draw_weights(ranges: WeightRanges) -> WeightChart:
     """Each channel's range relative to the widest, on a logarithmic scale of two decades."""
     decades = 2
 
-    def line(peaks: Sequence[float]) -> tuple[str, float]:
+    def line(peaks: Sequence[float]) -> tuple[str, str]:
         values = np.array([peak for peak in peaks if 0 < peak < np.inf] or [1.0])
         values = np.resize(values / values.max(), max(values.size, 2)).clip(1e-30)
         xs = np.linspace(0, CHART_WIDTH, values.size)
         ys = 2 + (CHART_HEIGHT - 4) * np.minimum(-np.log10(values) / decades, 1)
-        return " ".join(f"{x:.0f},{y:.1f}" for x, y in zip(xs, ys, strict=True)), 1 / float(values.min())
+        spread = 1 / values.min()
+        points = " ".join(f"{x:.0f},{y:.1f}" for x, y in zip(xs, ys, strict=True))
+        return points, f"{spread:.3g}" if spread < 999 else "999+"
 
     (before, spread_before), (after, spread_after) = line(ranges.before), line(ranges.after)
     return WeightChart(before, after, (spread_before, spread_after))
