@@ -1,4 +1,4 @@
-"""Damaged files compile or are refused. `python -m benchmarks.fuzz_onnx` tries many more."""
+"""Damaged files compile or are refused. `python -m benchmarks.fuzz --kind onnx` tries many more."""
 
 import numpy as np
 import onnx

@@ -66,10 +66,15 @@ def cases_for(type):
     return [name for name, (_, types) in CASES.items() if type in types]
 
 
-def random_model(names, type="INT8", seed=0, **sizes):
-    """A file with these cases side by side. Each tensor's name starts with its case's."""
+def random_draft(names, type="INT8", seed=0, **sizes):
+    """A model with these cases side by side. Each tensor's name starts with its case's."""
     net = Draft(type, seed, **sizes)
     for name in names:
         net.label = name
         CASES[name][0](net)
-    return net.finish()
+    return net
+
+
+def random_model(*arguments, **options):
+    """The same as a file."""
+    return random_draft(*arguments, **options).finish()

@@ -18,6 +18,9 @@ from planish.ir.ops.unary import Clip
 from planish.ir.ops.window import Pair, Window, same_padding
 from planish.ir.tensor import FLOAT32, INT16, INT32, Array, Grid, Tensor
 
+_WIDEST_BORDER = 128
+"""Padding costs work that no tensor's size accounts for."""
+
 
 def read_window(layer: Layer, source: Tensor, size: Pair, dilations: Pair = (1, 1)) -> Window:
     require(source.rank == 4, f"its input has shape {source.shape}, not (batch, height, width, channels)")
@@ -27,6 +30,8 @@ def read_window(layer: Layer, source: Tensor, size: Pair, dilations: Pair = (1, 
     if not is_same_padded(layer):
         return bare
     rows, columns = (same_padding(source.shape[1 + a], bare.extent(a), strides[a]) for a in (0, 1))
+    is_near = max(*rows, *columns) <= max(*source.shape[1:3], _WIDEST_BORDER)
+    support(is_near, f"it pads by more than {_WIDEST_BORDER} cells and more than its input's size")
     return Window(size, strides, dilations, (rows, columns))
 
 
