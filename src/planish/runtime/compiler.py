@@ -45,7 +45,10 @@ def toolchain_for(code: Code, options: BuildOptions) -> Toolchain:
 def model_flags(code: Code, options: BuildOptions) -> tuple[str, ...]:
     # One set of objects serves both the shared library and the test program.
     position = () if code.manifest.machine == "cortex-m" else ("-fPIC", "-fno-semantic-interposition")
-    return ("-O2", *position, *code.manifest.cflags, *options.flags)
+    # Given two processors or two float ABIs, gcc links a C library that suits neither.
+    overridden = {flag.partition("=")[0] for flag in options.flags}
+    kept = (flag for flag in code.manifest.cflags if flag.partition("=")[0] not in overridden)
+    return ("-O2", *position, *kept, *options.flags)
 
 
 def model_headers(code: Code) -> dict[str, bytes]:

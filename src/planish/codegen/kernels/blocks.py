@@ -12,6 +12,19 @@ from planish.codegen.kernels.patches import Pixels
 from planish.ir.tensor import INT8, Array
 
 BLOCK = 16
+FINISH_PARAMETERS = ("int8_t *result", "const int32_t *sums", "const int32_t *channels", "int32_t count")
+
+Finisher = Callable[[Frame, Convolution, Array], tuple[str, Array]]
+"""Given the bias, defines a function that requantizes sums to int8. Gives its name, and its constants."""
+
+
+def finish_in_c(frame: Frame, layer: Convolution, bias: Array) -> tuple[str, Array]:
+    """The finisher for any multiplier."""
+    scale = layer.requantization
+    assert scale is not None
+    frame.use("finish_sums")
+    small = np.stack(np.broadcast_arrays(scale.shift, scale.zero_point, scale.low, scale.high), axis=1)
+    return "planish_finish_sums", np.column_stack([bias, scale.multiplier, small.astype(np.int8).view("<i4")])
 
 
 def filter_tiles(layer: Convolution, size: int, *, overlap: bool = False) -> Array:
@@ -28,6 +41,7 @@ def finish_in_blocks(
     pixels: Pixels,
     bias: Array,
     fill: Callable[[str], None],
+    finisher: Finisher,
     parts: int = 1,
 ) -> None:
     """`fill` writes the C that puts the next `count` sums of each pixel into `sums[pixel]`.
@@ -42,19 +56,11 @@ def finish_in_blocks(
         results = [linear(pixels.result, o, (pixels.gap, lane)) for lane in lanes]
         if layer.dtype == INT8:
             fill(o)
-            frame.use("finish_sums")
-            channels = linear(frame.constant("channels", channel_records(layer, bias)), (o, 3))
-            code(*(f"planish_finish_sums({results[n]}, sums[{n}], {channels}, count);" for n in lanes))
+            name, words = finisher(frame, layer, bias)
+            channels = linear(frame.constant("channels", words.astype(np.int32)), (o, words.shape[1]))
+            code(*(f"{name}({results[n]}, sums[{n}], {channels}, count);" for n in lanes))
         else:
             _finish_wide(frame, layer, results, lambda: fill(o), parts, o)
-
-
-def channel_records(layer: Convolution, bias: Array) -> Array:
-    """The three words of each channel that `c/finish_sums.c` reads."""
-    scale = layer.requantization
-    assert scale is not None
-    small = np.stack(np.broadcast_arrays(scale.shift, scale.zero_point, scale.low, scale.high), axis=1)
-    return np.column_stack([bias, scale.multiplier, small.astype(np.int8).view("<i4")]).astype(np.int32)
 
 
 def _finish_wide(

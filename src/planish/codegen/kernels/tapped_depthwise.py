@@ -3,13 +3,14 @@
 Each pixel lists the addresses under its taps, and a loop that layers share sums a block of channels.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 
 from planish.codegen.code import Code, c_type, linear
 from planish.codegen.frame import Frame, Kernel
 from planish.codegen.kernels import patches
-from planish.codegen.kernels.blocks import finish_in_blocks
+from planish.codegen.kernels.blocks import Finisher, finish_in_blocks
 from planish.codegen.kernels.convolution import Convolution
 from planish.codegen.kernels.narrow import fetch_narrow, fetchable
 from planish.codegen.targets.target import Goal
@@ -23,16 +24,20 @@ MultiplyFour = Callable[[Frame, Code, str], None]
 
 
 def tapped_kernel(
-    node: Node, layer: Convolution, goal: Goal, multiply_four: MultiplyFour | None = None
+    node: Node, layer: Convolution, goal: Goal, finisher: Finisher, multiply_four: MultiplyFour | None = None
 ) -> Kernel | None:
     if layer.depth > _MOST_TAPS:
         return None
-    return Kernel(partial(_depthwise, layer, goal, multiply_four))
+    return Kernel(partial(_depthwise, layer, goal, finisher, multiply_four))
 
 
-def _depthwise(layer: Convolution, goal: Goal, multiply_four: MultiplyFour | None, frame: Frame) -> None:
+def _depthwise(
+    layer: Convolution, goal: Goal, finisher: Finisher, multiply_four: MultiplyFour | None, frame: Frame
+) -> None:
     code = frame.code
-    tile = next(count for count in (4, 2, 1) if layer.channels % count == 0)
+    # A core without the hook has too few registers for several sums, except to share a fetch of weights.
+    most = 4 if multiply_four else 2 if layer.bits <= 4 else 1
+    tile = math.gcd(layer.channels, most)
     ordered = layer.weights.reshape(-1, tile, layer.depth).transpose(0, 2, 1)
     weights = frame.constant("weights", fetchable(ordered, layer.bits), 4)
     name = frame.unit.share("planish_depthwise", _block_function(frame, layer, goal, tile, multiply_four))
@@ -43,7 +48,7 @@ def _depthwise(layer: Convolution, goal: Goal, multiply_four: MultiplyFour | Non
     for pixels in patches.each_pixels(frame, layer, 1):
         code(f"const void *taps[{layer.depth}];")
         _list_taps(frame, layer, goal, *pixels.positions[0])
-        finish_in_blocks(frame, layer, pixels, layer.folded_bias(), fill)
+        finish_in_blocks(frame, layer, pixels, layer.folded_bias(), fill, finisher)
 
 
 def _list_taps(frame: Frame, layer: Convolution, goal: Goal, y: str, x: str) -> None:

@@ -8,7 +8,7 @@ from planish.codegen.kernels.convolution import Convolution
 from planish.codegen.kernels.scalar_layers import pool_kernel, sum_kernel
 from planish.codegen.kernels.tapped_depthwise import tapped_kernel
 from planish.codegen.targets.target import Chooser, Goal, Target
-from planish.codegen.targets.thumb import dsp_depthwise, dsp_dot, dsp_layers, m0_dot
+from planish.codegen.targets.thumb import dsp_depthwise, dsp_dot, dsp_layers, m0_dot, m0_scaling
 from planish.ir.graph import Node
 from planish.ir.ops.dot import Weighted
 from planish.ir.tensor import INT8
@@ -56,7 +56,11 @@ CORTEX_M0 = Target(
     "Arm Cortex-M0 and M0+, with no unaligned access",
     "cortex-m",
     ("-mcpu=cortex-m0", "-mthumb", "-mfloat-abi=soft"),
-    choosers=(partial(_weighted, m0_dot.convolution_kernel, tapped_kernel), sum_kernel, pool_kernel),
+    choosers=(
+        partial(_weighted, m0_dot.convolution_kernel, partial(tapped_kernel, finisher=m0_scaling.finisher)),
+        sum_kernel,
+        pool_kernel,
+    ),
     guard="defined(__GNUC__) && defined(__thumb__)",
     channel_multiple=4,
     call_cost=25.0,

@@ -54,3 +54,16 @@ PLANISH_INLINE uint32_t planish_max_bytes(uint32_t left, uint32_t right)
     __asm__("ssub8 %0, %1, %2\n sel %0, %1, %2" : "=&r"(result) : "r"(left), "r"(right) : "cc");
     return result;
 }
+
+/* Widens eight aligned bytes from each of `a` and `b`, whose words alternate in `slot`, and advances all
+ * three. LDM and STM need ascending registers, so these are named; none can be a frame pointer. */
+#define PLANISH_WIDEN_EIGHT(slot, a, b) \
+    __asm__ volatile( \
+        "ldm %1!, {r4, r8}\n ldm %2!, {r5, r12}\n" \
+        "sxtb16 r2, r4\n sxtb16 r3, r5\n sxtb16 r4, r4, ror #8\n sxtb16 r5, r5, ror #8\n" \
+        "stm %0!, {r2, r3, r4, r5}\n" \
+        "sxtb16 r2, r8\n sxtb16 r3, r12\n sxtb16 r4, r8, ror #8\n sxtb16 r5, r12, ror #8\n" \
+        "stm %0!, {r2, r3, r4, r5}" \
+        : "+r"(slot), "+r"(a), "+r"(b) \
+        : \
+        : "r2", "r3", "r4", "r5", "r8", "r12", "memory")

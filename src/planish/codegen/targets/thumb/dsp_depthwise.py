@@ -17,7 +17,7 @@ from planish.codegen.kernels.convolution import Convolution
 from planish.codegen.kernels.tapped_depthwise import tapped_kernel
 from planish.codegen.targets.target import Goal
 from planish.codegen.targets.thumb.assembly import Assembly, listed, unrolling
-from planish.codegen.targets.thumb.dsp_scaling import Scaling, choose_scaling
+from planish.codegen.targets.thumb.dsp_scaling import Scaling, choose_scaling, clamp, finisher
 from planish.ir.graph import Node
 from planish.ir.tensor import INT8, Array
 
@@ -43,14 +43,10 @@ def depthwise_kernel(node: Node, layer: Convolution, goal: Goal) -> Kernel | Non
         and window.strides[1] + window.padding[1][0] <= 3
         and window.strides[1] <= 2
     )
-    # A row of padding can wait in the output row, if that is as wide: a column is read before it is written.
-    has_room = window.padding[0] == (0, 0) or (window.strides[1] == 1 and layer.out_width >= layer.width)
-    scratch = 0 if has_room else layer.width * layer.channels
-    if slides and goal != "size" and scratch <= patches.scratch_limit(node, goal):
-        bits = 8 if layer.bits > 4 else layer.bits
-        if scaling := choose_scaling(layer, 16 - bits):
-            return Kernel(partial(_depthwise, _Slider(layer, scaling, bits), scratch), scratch)
-    return tapped_kernel(node, layer, goal, _multiply_four)
+    bits = 8 if layer.bits > 4 else layer.bits
+    if slides and goal != "size" and (scaling := choose_scaling(layer, 16 - bits)):
+        return Kernel(partial(_depthwise, _Slider(layer, scaling, bits)))
+    return tapped_kernel(node, layer, goal, finisher, _multiply_four)
 
 
 def _multiply_four(frame: Frame, code: Code, weights: str) -> None:
@@ -204,12 +200,9 @@ class _Slider:
         if self.scaling.lift != self.lift:
             assembly(f"asr {total}, {total}, #{self.lift - self.scaling.lift}")
         self.scaling.apply(assembly, total, _UPPER, _LOWER, None)
-        if low == 0:
-            assembly(f"bic {total}, {total}, {total}, asr #31")
-        elif low > -128:
-            assembly(f"cmp {total}, #{low}", "it lt", f"movlt {total}, #{low}")
         if highs is not None:
-            assembly(f"ldr {_UPPER}, {_HIGH}", f"cmp {total}, {_UPPER}", "it gt", f"movgt {total}, {_UPPER}")
+            assembly(f"ldr {_UPPER}, {_HIGH}")
+        clamp(assembly, total, low, None if highs is None else _UPPER)
 
 
 def _set(assembly: Assembly, register: str, value: int) -> None:
@@ -217,19 +210,22 @@ def _set(assembly: Assembly, register: str, value: int) -> None:
     assembly(f"movw {register}, #{low}", *([f"movt {register}, #{high}"] if high else []))
 
 
-def _depthwise(slider: _Slider, scratch: int, frame: Frame) -> None:
+def _depthwise(slider: _Slider, frame: Frame) -> None:
     layer, code, words = slider.layer, frame.code, slider.constants()
     parameters = [f"const int8_t *{name}" for name in ("top", "middle", "bottom")]
     parameters += ["int8_t *result", "const uint32_t *constants", "const uint32_t *constants_end"]
     summary = f"Slides a 3x3 window along a row of {layer.width} pixels with {layer.channels} channels."
     name = slider.write().define(frame, "slide", summary, "void", parameters)
     constants = frame.constant("constants", words)
+    is_padded, row_bytes = any(layer.window.padding[0]), layer.width * layer.channels
+    # A row of padding can wait in an output row that is as wide: each column is read before it is written.
+    has_room = slider.stride == 1 and layer.out_width >= layer.width
+    padding = patches.padding_run(frame, layer, row_bytes) if is_padded and not has_room else "result"
     with frame.each_row() as y:
         code(f"int8_t *const result = {frame.output().row(y)};")
-        padding = frame.scratch() if scratch else "result"
         for ky in range(3):
             patches.input_row(frame, layer, f"row{ky}", y, str(ky), padding)
-        if layer.window.padding[0] != (0, 0):
+        if is_padded and has_room:
             with code.block(f"if (row0_index < 0 || row2_index >= {layer.height})"):
-                code(f"memset({padding}, {layer.zero_point}, {layer.width * layer.channels});")
+                code(f"memset(result, {layer.zero_point}, {row_bytes});")
         code(f"{name}(row0, row1, row2, result, {constants}, {constants} + {words.size});")

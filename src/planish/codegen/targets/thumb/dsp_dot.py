@@ -12,7 +12,7 @@ from planish.codegen.kernels import patches
 from planish.codegen.kernels.blocks import BLOCK, filter_tiles, finish_in_blocks
 from planish.codegen.kernels.convolution import Convolution
 from planish.codegen.targets.target import Goal
-from planish.codegen.targets.thumb.dsp_scaling import choose_scaling
+from planish.codegen.targets.thumb.dsp_scaling import choose_scaling, finisher
 from planish.codegen.targets.thumb.dsp_tiles import Tiles, step_multiple
 from planish.codegen.targets.thumb.dsp_weights import FILTERS, Packing, packings
 from planish.ir.graph import Node
@@ -118,7 +118,7 @@ def _convolution(plan: _Plan, frame: Frame) -> None:
         else:
             code(f"const uint32_t *weights = {constants};")
             fill = partial(_store_sums, frame, loop, patch, plan.parts)
-            finish_in_blocks(frame, layer, pixels, layer.folded_bias(), fill, plan.parts)
+            finish_in_blocks(frame, layer, pixels, layer.folded_bias(), fill, finisher, plan.parts)
 
 
 def _by_parts(words: Array, parts: int) -> Array:
@@ -161,6 +161,11 @@ def _widen(frame: Frame, plan: _Plan, totals: bool, sources: Sequence[str], leng
     halves = ("planish_even", "planish_odd") if layer.dtype == INT8 else ("",)
 
     def move_words(count: int) -> None:
+        if pixels == 2 and layer.dtype == INT8 and layer.channels % 4 == 0 and not totals:
+            code(*[f"PLANISH_WIDEN_EIGHT(slot, {', '.join(sources)});"] * (count // 2))
+            count %= 2
+        if not count:
+            return
         for word in range(count):
             with code.block():
                 for source in sources:

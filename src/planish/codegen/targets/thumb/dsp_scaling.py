@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from planish.codegen.frame import Frame
+from planish.codegen.kernels.blocks import FINISH_PARAMETERS, finish_in_c
 from planish.codegen.kernels.cheap_forms import (
     AccumulatorRange,
     never_wraps,
@@ -76,6 +78,31 @@ def choose_scaling(layer: Convolution, shift: int) -> Scaling | None:
         return None
     words = np.stack([wrap32(2 * requantization.multiplier), -requantization.shift], axis=1)
     return TwoRoundings(bias, 0, words, requantization.zero_point)
+
+
+def clamp(assembly: Assembly, value: str, low: int, high: str | None) -> None:
+    """Narrows a saturated int8 further. `high` is the register with the upper bound, if there is one."""
+    if low == 0:
+        assembly(f"bic {value}, {value}, {value}, asr #31")
+    elif low > -128:
+        assembly(f"cmp {value}, #{low}", "it lt", f"movlt {value}, #{low}")
+    if high:
+        assembly(f"cmp {value}, {high}", "it gt", f"movgt {value}, {high}")
+
+
+def finisher(frame: Frame, layer: Convolution, bias: Array) -> tuple[str, Array]:
+    scale, scaling = layer.requantization, choose_scaling(layer, 0)
+    if scale is None or scaling is None:
+        return finish_in_c(frame, layer, bias)
+    words = [scaling.start << scaling.lift, scaling.words, *([scale.high] if scale.high.min() < 127 else [])]
+    assembly, high = Assembly(), "r7" if len(words) == 3 else None
+    assembly("push {r4-r7, lr}", "add r12, r0, r3", "1:", "ldm r1!, {r3}")
+    assembly(f"ldm r2!, {{r4-{high or 'r6'}}}", f"add r3, r4, r3, lsl #{scaling.lift}")
+    scaling.apply(assembly, "r3", "r5", "r6", None)
+    clamp(assembly, "r3", scale.low, high)
+    assembly("strb r3, [r0], #1", "cmp r0, r12", "bne 1b", "pop {r4-r7, pc}")
+    name = assembly.define(frame, "finish", "Requantizes sums to int8.", "void", FINISH_PARAMETERS)
+    return name, np.column_stack(words)
 
 
 def _fit_line(requantization: Requantization, reach: AccumulatorRange, bias: Array, lift: int) -> Line | None:

@@ -18,6 +18,7 @@ from planish.codegen.kernels.convolution import Convolution
 from planish.codegen.kernels.narrow import pack_bits
 from planish.codegen.targets.target import Goal
 from planish.codegen.targets.thumb.assembly import Assembly, WordStream, unrolling
+from planish.codegen.targets.thumb.m0_scaling import finisher
 from planish.ir.graph import Node
 from planish.ir.tensor import INT8
 
@@ -173,7 +174,6 @@ def _convolution(layer: Convolution, tiles: _Tiles, frame: Frame) -> None:
     for pixels in patches.each_pixels(frame, layer, tiles.pixels, repeats=layer.out_width > 16):
         code("int32_t totals[2] = {0, 0};", f"const void *next_weights = {weights};")
         if len(pixels.positions) == 2:
-            frame.use("pair_bytes")
             patch = "(uint32_t *)" + frame.scratch()
             code(f"uint32_t *slot = {patch};")
             patches.gather(frame, layer, pixels, partial(_pair, frame))
@@ -183,8 +183,36 @@ def _convolution(layer: Convolution, tiles: _Tiles, frame: Frame) -> None:
             with code.loop("i", 0, layer.depth) as i:
                 code(f"totals[0] += patch[{i}] + 128;")
         loop = replace(tiles, pixels=len(pixels.positions))
-        finish_in_blocks(frame, layer, pixels, layer.folded_bias(128), partial(loop.call, frame, patch))
+        finish_in_blocks(
+            frame, layer, pixels, layer.folded_bias(128), partial(loop.call, frame, patch), finisher
+        )
 
 
 def _pair(frame: Frame, sources: Sequence[str], length: int, run: str) -> None:
-    frame.code(f"slot = planish_pair_bytes(slot, {', '.join(sources)}, {length}, totals);")
+    """Appends two pixels' bytes, plus 128, as the halves of words, and adds them to each pixel's total."""
+    assembly = Assembly()
+
+    def move(count: int) -> None:
+        assembly("movs r7, #0")
+        for offset in range(count):
+            assembly(f"ldrb r4, [r1, #{offset}]", f"ldrb r5, [r2, #{offset}]", "lsls r5, r5, #16")
+            assembly("orrs r4, r5", "eors r4, r6", "stm r0!, {r4}", "adds r7, r4")
+        for offset, half in ((0, "uxth r5, r7"), (4, "lsrs r5, r7, #16")):
+            assembly(f"ldr r4, [r3, #{offset}]", half, "adds r4, r5", f"str r4, [r3, #{offset}]")
+
+    assembly("push {r4-r7, lr}", "movs r6, #128", "lsls r6, r6, #16", "adds r6, #128")
+    before, body = unrolling(length, _UNROLLED)
+    parameters = ["uint32_t *slot", "const int8_t *a", "const int8_t *b", "int32_t *totals"]
+    arguments = ["slot", *sources, "totals"]
+    if body:
+        parameters.append("const int8_t *end")
+        arguments.append(f"{sources[0]} + {length - before}")
+        assembly("1:")
+        move(body)
+        assembly(f"adds r1, #{body}", f"adds r2, #{body}", "ldr r4, [sp, #20]", "cmp r1, r4")
+        assembly("beq 2f", "b 1b", "2:")
+    if before:
+        move(before)
+    assembly("pop {r4-r7, pc}")
+    name = assembly.define(frame, "pair", "Appends a run to two patches.", "uint32_t *", parameters)
+    frame.code(f"slot = {name}({', '.join(arguments)});")

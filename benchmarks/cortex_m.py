@@ -1,0 +1,151 @@
+"""Checks the MLPerf Tiny models' bits against tflite-micro on Cortex-M, and prints what each build costs."""
+
+import argparse
+import statistics
+from functools import cache
+
+import numpy as np
+
+from planish.data import open_samples
+from planish.formats import read_model
+from planish.passes import simplify
+from planish.quant import QuantizeOptions, quantize_graph
+from planish.runtime.cycles import ESTIMATED_TARGET, estimate_cycles
+from tests.support.compiled import assert_outputs_match, count_instructions, footprint, generate, run_compiled
+from tests.support.environment import corpus
+from tests.support.tflite_oracle import Oracle, logits_name, random_inputs
+
+MODELS = ("ad", "kws", "vww", "resnet8")
+
+
+def _by_model(*figures):
+    return dict(zip(MODELS, figures, strict=True))
+
+
+# CMSIS-NN at commit 99f736a, called directly: the best of many builds with gcc 12, clang 14 and clang 22.
+CMSIS_INSTRUCTIONS = {
+    "cortex-m0": _by_model(1_738_590, 23_595_611, 70_134_556, 97_258_826),
+    "cortex-m4": _by_model(533_305, 6_727_539, 21_250_534, 23_152_272),
+    "cortex-m55": _by_model(58_706, 1_670_224, 5_945_692, 4_400_359),
+}
+CMSIS_SMALLEST_M4_CODE = _by_model(1_966, 15_482, 17_206, 12_462)
+# Cycles on real Cortex-M4 boards, from the logs of MLPerf Tiny v1.0, v1.1 and v1.3.
+M4_RECORD_CYCLES = _by_model(490_000, 5_210_000, 10_700_000, 19_900_000)
+
+
+@cache
+def int8_model(name, *, with_logits=False):
+    """The graph, and tflite-micro's outputs for two inputs. Logits show errors that a softmax would hide."""
+    path = corpus(f"mlperf_tiny/{name}_int8.tflite")
+    outputs = [logits_name(path)] if with_logits else []
+    graph, oracle = simplify(read_model(path, outputs=outputs)), Oracle(path, outputs)
+    samples = [random_inputs(graph, np.random.default_rng(seed)) for seed in range(2)]
+    return graph, samples, [oracle.run(sample) for sample in samples]
+
+
+def checked_build(name, target, *, with_logits=False, **settings):
+    graph, samples, expected = int8_model(name, with_logits=with_logits)
+    code = generate(graph, target, **settings)
+    for wanted, actual in zip(expected, run_compiled(code, target, samples), strict=True):
+        assert_outputs_match(wanted, actual)
+    return code
+
+
+@cache
+def narrow_resnet(bits):
+    """ResNet-8 with every layer at one width. The costs hardly depend on calibration, so it is brief."""
+    graph = simplify(read_model(corpus("mlperf_tiny/resnet8_float.onnx")))
+    samples = open_samples(corpus("data/cifar10_calib.npz"), graph)[:16]
+    options = QuantizeOptions(weight_bits=bits, ranges="minmax", equalize="off")
+    return simplify(quantize_graph(graph, samples, None, options).graph)
+
+
+def print_table(title, rows):
+    def cell(value):
+        return (
+            f"{value:.2f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else value
+        )
+
+    lines = [
+        list(rows[0]),
+        ["---"] * len(rows[0]),
+        *([cell(value) for value in row.values()] for row in rows),
+    ]
+    print(f"\n{title}\n", *(f"| {' | '.join(line)} |" for line in lines), sep="\n", flush=True)
+
+
+def speed_row(name, target):
+    checked_build(name, target, with_logits=True)
+    code, unpruned = checked_build(name, target), checked_build(name, target, prune=False)
+    cost, size = count_instructions(code, target), footprint(code, target)
+    theirs = CMSIS_INSTRUCTIONS[target][name]
+    return {
+        "Model": name,
+        "Instructions": cost.total,
+        "CMSIS-NN": theirs,
+        "Ratio": theirs / cost.total,
+        "Ratio, dead channels kept": theirs / count_instructions(unpruned, target).total,
+        "Code": size.code,
+        "Constants": size.constants,
+        "Stack": cost.stack_bytes,
+        "Arena": code.manifest.arena_bytes,
+    }
+
+
+def goals_row(speed, target):
+    name = speed["Model"]
+    ram, size = (checked_build(name, target, optimize=goal) for goal in ("ram", "size"))
+    row = {
+        "Model": name,
+        "`ram`: arena": ram.manifest.arena_bytes,
+        "`ram`: instructions over `speed`": count_instructions(ram, target).total / speed["Instructions"],
+        "`size`: instructions over `speed`": count_instructions(size, target).total / speed["Instructions"],
+        "`size`: code": footprint(size, target).code,
+    }
+    return row | ({"CMSIS-NN's smallest code": CMSIS_SMALLEST_M4_CODE[name]} if target == "cortex-m4" else {})
+
+
+def cycles_row(name):
+    graph = int8_model(name)[0]
+    pruned, whole = (
+        estimate_cycles(generate(graph, ESTIMATED_TARGET, prune=prune)) for prune in (True, False)
+    )
+    return {
+        "Model": name,
+        "Estimated cycles": pruned.cycles,
+        "Dead channels kept": whole.cycles,
+        "MLPerf Tiny record": M4_RECORD_CYCLES[name],
+    }
+
+
+def width_rows(target):
+    codes = {bits: generate(narrow_resnet(bits), target) for bits in (8, 4, 3, 2)}
+    totals = {bits: count_instructions(code, target).total for bits, code in codes.items()}
+    return [
+        {
+            "Bits": bits,
+            "Instructions": totals[bits],
+            "Over 8 bits": totals[bits] / totals[8],
+            "Constants": footprint(code, target).constants,
+            "Flash when linked": footprint(code, target).flash,
+        }
+        for bits, code in codes.items()
+    ]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--target", action="append", choices=CMSIS_INSTRUCTIONS, help="repeatable")
+    for target in parser.parse_args().target or CMSIS_INSTRUCTIONS:
+        rows = [speed_row(name, target) for name in MODELS]
+        print_table(f"{target}, optimized for speed", rows)
+        means = (statistics.geometric_mean(row[key] for row in rows) for key in rows[0] if "Ratio" in key)
+        print("\nGeometric means of the ratios: {:.2f} and {:.2f}".format(*means))
+        print_table(f"{target}, the other goals", [goals_row(row, target) for row in rows])
+        print_table(f"{target}, ResNet-8 by the width of its weights", width_rows(target))
+        if target == ESTIMATED_TARGET:
+            print_table(f"{target}, cycles", [cycles_row(name) for name in MODELS])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,89 @@
+"""The corpus models on Cortex-M. QEMU's instruction counts are exact, so they are held to fixed figures."""
+
+import statistics
+from functools import cache
+
+import pytest
+
+from benchmarks.cortex_m import (
+    CMSIS_INSTRUCTIONS,
+    CMSIS_SMALLEST_M4_CODE,
+    MODELS,
+    checked_build,
+    narrow_resnet,
+)
+from planish.formats import read_model
+from planish.passes import simplify
+from tests.support.compiled import check_compiled, count_instructions, footprint, generate
+from tests.support.environment import corpus
+
+KB = 1024
+ARENAS = {
+    "mlperf_tiny/resnet8": (24 * KB, 14 * KB),
+    "mlperf_tiny/kws": (12 * KB, 5.5 * KB),
+    "mlperf_tiny/vww": (32 * KB, 28 * KB),
+    "tflite_micro/person_detect": (18 * KB, 14 * KB),
+    "imagenet/mobilenet_v2": (320 * KB, 224 * KB),
+}
+
+build = cache(checked_build)
+
+
+@cache
+def cost(model, target, **settings):
+    return count_instructions(build(model, target, **settings), target)
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("target", CMSIS_INSTRUCTIONS)
+def test_the_default_build_is_exact_fast_and_small(target, model):
+    assert CMSIS_INSTRUCTIONS[target][model] / cost(model, target).total >= 1.15
+    assert cost(model, target).stack_bytes <= KB
+    assert footprint(build(model, target), target).code <= 36 * KB
+
+
+@pytest.mark.parametrize("target", CMSIS_INSTRUCTIONS)
+def test_cmsis_nn_takes_half_as_many_instructions_again(target):
+    ratios = [theirs / cost(model, target).total for model, theirs in CMSIS_INSTRUCTIONS[target].items()]
+    assert statistics.geometric_mean(ratios) >= 1.5
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("target", ["cortex-m7", "cortex-m33"])
+def test_the_other_dsp_cores_give_tflite_micros_logits(target, model):
+    checked_build(model, target, with_logits=True)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_optimizing_for_size_gives_less_code_than_cmsis_nns_smallest(model):
+    code = build(model, "cortex-m4", optimize="size")
+    assert footprint(code, "cortex-m4").code < CMSIS_SMALLEST_M4_CODE[model]
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_the_least_arena_costs_at_most_a_quarter_more_instructions(model):
+    assert cost(model, "cortex-m4", optimize="ram").total <= 1.25 * cost(model, "cortex-m4").total
+
+
+@pytest.mark.parametrize("model", ARENAS)
+@pytest.mark.parametrize("target", CMSIS_INSTRUCTIONS)
+def test_arenas_are_a_fraction_of_tflite_micros(target, model):
+    if "mobilenet" in model and target != "cortex-m4":
+        pytest.skip("one core is enough for the slowest model to generate")
+    graph = simplify(read_model(corpus(f"{model}_int8.tflite")))
+    for goal, limit in zip(("speed", "ram"), ARENAS[model], strict=True):
+        assert generate(graph, target, optimize=goal).manifest.arena_bytes <= limit, goal
+
+
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
+def test_four_bit_weights_cost_at_most_a_quarter_more_instructions(target):
+    check_compiled(narrow_resnet(4), target)
+    four, eight = (count_instructions(narrow_resnet(bits), target).total for bits in (4, 8))
+    assert four <= 1.25 * eight
+
+
+def test_narrow_weights_take_their_own_width_in_flash():
+    four, two = (footprint(narrow_resnet(bits), "cortex-m4") for bits in (4, 2))
+    assert four.constants <= 47_000
+    assert four.flash <= 64 * KB
+    assert two.constants <= 27_000

@@ -1,0 +1,100 @@
+"""The kernels for the DSP cores and the Cortex-M0, on awkward shapes and under every way of building them."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+from planish.codegen.kernels.convolution import Convolution
+from planish.codegen.targets.thumb.dsp_scaling import Line, choose_scaling
+from planish.ir.arithmetic import wrap32
+from planish.ir.ops.elementwise import Combine
+from planish.ir.ops.reduce import Fold
+from planish.ir.tensor import INT8, INT16
+from tests.codegen.kernel_cases import Layers, case_samples
+from tests.support.compiled import check_compiled
+
+
+@cache
+def random_layers(seed, count, dtype=INT8):
+    layers = Layers(dtype, seed)
+
+    def pick(*options):
+        return options[layers.random.integers(len(options))]
+
+    for _ in range(count):
+        is_depthwise = pick(False, False, True)
+        size = pick(3, 3, 3, (2, 5)) if is_depthwise else pick(1, 1, 3, (3, 1), (2, 4))
+        stride, dilation = pick(1, 1, 2, (1, 3)), pick(1, 1, 1, 2)
+        channels = pick(2, 3, 4, 8, 9, 12, 28, 70, 260 if is_depthwise else 1)
+        shape = (pick(1, 1, 1, 2), pick(1, 2, 5), pick(1, 2, 5, 8, 19, 33), channels)
+        x = layers.input(*shape, zero_point=pick(None, -128, 127))
+        options = {
+            "stride": stride,
+            "dilation": dilation,
+            "padding": pick("same", "same", ((2, 2), (4, 4)) if size == (2, 5) else "same", ((4, 1), (2, 6))),
+            "activation": pick("relu", "relu", "each", "bounded", None),
+            "zero_point": pick(None, -128, 0),
+            "bits": pick(8, 8, 8, 4, 3, 2),
+            "gain": pick(1.0, 1.0, 1.0, 0.02, 20.0),
+            "dead": pick(False, False, False, True),
+        }
+        if is_depthwise:
+            layers.keep(f"depthwise {shape} {size} {options}", layers.depthwise(x, size, **options))
+        else:
+            layers.keep(
+                f"{shape} {size} {options}", layers.conv(x, pick(1, 3, 4, 7, 16, 22), size, **options)
+            )
+    return layers.graph()
+
+
+@cache
+def one_of_each():
+    layers = Layers()
+    x = layers.conv(layers.input(1, 4, 5, 3), 8, 3, zero_point=-128)
+    y = layers.conv(layers.depthwise(layers.conv(x, 12, 3, bits=4)), 8, 3, activation=None)
+    x = layers.pool(layers.binary(Combine.ADD, x, y, scale=0.06), Fold.MAX, 2)
+    layers.keep("image", layers.depthwise(x, 2))
+    layers.keep("logits", layers.dense(layers.mean(x), 6))
+    return layers.graph()
+
+
+@pytest.mark.parametrize(("seed", "optimize"), list(enumerate(["speed", "ram", "size"])))
+@pytest.mark.parametrize("target", ["cortex-m0", "cortex-m4"])
+def test_layers_of_random_shapes_are_exact(target, seed, optimize):
+    graph = random_layers(seed, 16)
+    check_compiled(graph, target, case_samples(graph), optimize=optimize, prune=False, flags=("-O1",))
+
+
+def test_layers_of_random_shapes_are_exact_with_16_bit_activations():
+    graph = random_layers(3, 8, INT16)
+    check_compiled(graph, "cortex-m4", case_samples(graph), prune=False, flags=("-O1",))
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["-O0 -fno-omit-frame-pointer", "-Os -mfloat-abi=soft", "-O3 -fno-omit-frame-pointer"],
+)
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+@pytest.mark.parametrize("target", ["cortex-m0", "cortex-m4"])
+def test_every_way_of_building_gives_the_same_bits(target, compiler, flags):
+    check_compiled(one_of_each(), target, compiler=compiler, flags=flags.split(), prune=False)
+
+
+@pytest.mark.parametrize("flags", ["-mcpu=cortex-m3 -mfloat-abi=soft", "-mno-unaligned-access"])
+def test_plain_c_stands_in_where_the_core_lacks_something(flags):
+    check_compiled(one_of_each(), "cortex-m4", flags=flags.split(), prune=False)
+
+
+@pytest.mark.parametrize("options", [{}, {"dead": True}, {"activation": "each"}, {"bits": 2, "gain": 12.0}])
+def test_a_proved_line_equals_the_reference_on_every_accumulator(options):
+    layers = Layers()
+    layers.keep("layer", layers.dense(layers.input(1, 12), 9, **{"activation": "relu", **options}))
+    layer = Convolution.of(layers.graph().nodes[0])
+    line, reference = choose_scaling(layer, 8), layer.requantization
+    assert isinstance(line, Line)
+    low, high = layer.accumulator_range
+    accumulators = np.minimum(low + np.arange((high - low).max() + 1)[:, None], high)
+    values = wrap32((accumulators - layer.folded_bias() + line.start) << line.lift)
+    outputs = wrap32((values * line.words[:, 0] >> 32) + line.words[:, 1]) >> line.parameter
+    np.testing.assert_array_equal(outputs.clip(reference.low, reference.high), reference.apply(accumulators))
