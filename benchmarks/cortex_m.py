@@ -4,16 +4,21 @@ import argparse
 import statistics
 from functools import cache
 
-import numpy as np
-
 from planish.data import open_samples
 from planish.formats import read_model
 from planish.passes import simplify
 from planish.quant import QuantizeOptions, quantize_graph
 from planish.runtime.cycles import ESTIMATED_TARGET, estimate_cycles
-from tests.support.compiled import assert_outputs_match, count_instructions, footprint, generate, run_compiled
+from tests.support.compiled import (
+    assert_outputs_match,
+    count_instructions,
+    footprint,
+    generate,
+    random_samples,
+    run_compiled,
+)
 from tests.support.environment import corpus
-from tests.support.tflite_oracle import Oracle, logits_name, random_inputs
+from tests.support.tflite_oracle import Oracle, logits_name
 
 MODELS = ("ad", "kws", "vww", "resnet8")
 
@@ -39,7 +44,7 @@ def int8_model(name, *, with_logits=False):
     path = corpus(f"mlperf_tiny/{name}_int8.tflite")
     outputs = [logits_name(path)] if with_logits else []
     graph, oracle = simplify(read_model(path, outputs=outputs)), Oracle(path, outputs)
-    samples = [random_inputs(graph, np.random.default_rng(seed)) for seed in range(2)]
+    samples = random_samples(graph)
     return graph, samples, [oracle.run(sample) for sample in samples]
 
 
