@@ -1,7 +1,7 @@
 """Cross-layer equalization: scaling channels so that one grid suits them all, while the function stays."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -57,15 +57,20 @@ def equalize_graph(
     return _equalize(graph, ranges, correction, tolerance, most_sweeps=2000, per_layer=per == "layer")
 
 
-def equalize_for_grids(graph: Graph, profile: Profile, granularity: str, emphasis: float) -> Equalized:
+def equalize_for_grids(
+    graph: Graph, profile: Profile, granularity: str, emphasis: float, only: Collection[str] | None = None
+) -> Equalized:
     """Equalization for the quantizer, which compares the share of its grid that each channel uses.
 
     Weights with a scale for each output channel lose nothing when those channels are scaled, so there only
     the activations count on the writing side. `emphasis`, from 0 to 1, is that side's part in the balance.
+    With `only`, regions that hold none of those tensors stay as they are.
     """
     ranges, per_channel = _Ranges(graph, profile), granularity == Granularity.CHANNEL
 
     def correction(region: Region) -> Array:
+        if only is not None and not any(tensor.name in only for tensor in region.factors):
+            return np.ones(region.free.size)
         written = ranges.activation_shares(region)
         if not per_channel:
             rows = _greatest(region, {node.output: _shares(ranges.rows(node)) for node in region.writers})
@@ -112,7 +117,7 @@ class _Ranges:
         return weights
 
 
-def _grouped(node: Node) -> Array:
+def grouped_weights(node: Node) -> Array:
     """Weights as (groups, outputs of a group, taps, inputs of a group)."""
     weights = node.inputs[1]
     groups = node.input.shape[-1] // weights.shape[-1]
@@ -120,7 +125,7 @@ def _grouped(node: Node) -> Array:
 
 
 def _grouped_magnitudes(node: Node) -> Array:
-    return np.asarray(np.abs(_grouped(node)).max(axis=2), np.float64)
+    return np.asarray(np.abs(grouped_weights(node)).max(axis=2), np.float64)
 
 
 def _shares(values: Array) -> Array:
@@ -180,7 +185,7 @@ def _scale_channels(graph: Graph, factors: Mapping[Tensor, Array]) -> Graph:
             high = bounds[0] if len(set(bounds)) == 1 else tuple(bounds)
             op = replace(op, clamp=replace(op.clamp, high=high))
         if isinstance(op, Weighted):
-            (source, weights, bias), scaled = inputs, _grouped(node)
+            (source, weights, bias), scaled = inputs, grouped_weights(node)
             if source in factors:
                 scaled = scaled / factors[source].reshape(len(scaled), 1, 1, -1)
             if written is not None:

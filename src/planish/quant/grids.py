@@ -64,7 +64,12 @@ def activation_grid(span: Range, options: QuantizeOptions) -> Grid:
     if not has_offset:
         return Grid.of(allowed_scales(span.magnitude / top, options))
     scale = max(span.width / (2 * top + 1), LEAST_SCALE)
-    return Grid.of(scale, round(-span.low / scale) - top - 1)
+    below_zero = -span.low / scale
+    if abs(below_zero % 1 - 0.5) < 1e-3:
+        # Pixels mapped to -1..1 all lie midway between two levels. Float noise would round each either way;
+        # a slightly longer step rounds them all toward zero, which a network hardly notices.
+        scale *= 1 + 2**-17
+    return Grid.of(scale, round(below_zero) - top - 1)
 
 
 def allowed_scales(scales: ArrayLike, options: QuantizeOptions) -> Array:

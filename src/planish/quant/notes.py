@@ -30,7 +30,7 @@ def write_notes(choice: Choice, quantized: Graph, fitted: bool) -> dict[str, Any
     options, scores = recipe.options, {}
     if judge:
         scores = dict(zip(quantized.outputs, np.round(judge.score(quantized), 1).tolist(), strict=True))
-    warnings = calibration_warnings(recipe.original, recipe.profile, choice.training) + [
+    warnings = calibration_warnings(recipe.original, recipe.profile, choice.samples) + [
         f"Output {name!r} keeps only {score} dB against float. Try wider weights, --activation-bits 16 or"
         " --keep-float."
         for name, score in scores.items()
@@ -110,7 +110,7 @@ def _computes(node: Node) -> bool:
 
 
 def _layers(choice: Choice, quantized: Graph) -> list[dict[str, Any]]:
-    recipe, held_back = choice.recipe, choice.held_back
+    recipe = choice.recipe
     before, after = (
         {node.name: node for node in graph.nodes} for graph in (recipe.original, recipe.reference)
     )
@@ -131,19 +131,17 @@ def _layers(choice: Choice, quantized: Graph) -> list[dict[str, Any]]:
                 "before": _channel_ranges(before[node.name]),
                 "after": _channel_ranges(after[node.name]),
             }
-    if held_back is not None:
+    if choice.judge:
         pairs = [(after[node.name].output, node.output) for node in nodes]
-        most = _LAYER_STEPS if held_back.stream else _LAYER_SAMPLES
-        for layer, snr in zip(
-            layers, tensor_snr(recipe.reference, quantized, pairs, held_back, most), strict=True
-        ):
+        judged = choice.judge.samples
+        first = judged[: _LAYER_SAMPLES if all(sample.resets for sample in judged) else _LAYER_STEPS]
+        for layer, snr in zip(layers, tensor_snr(recipe.reference, quantized, pairs, first), strict=True):
             layer["snr_db"] = snr
     return layers
 
 
 def _histogram(recipe: Recipe, tensor: Tensor) -> dict[str, Any]:
-    scaled = recipe.equalized and tensor.name in recipe.equalized.factors
-    profile = recipe.equalized_profile if scaled else recipe.profile
+    profile = recipe.profile_of(tensor.name)
     if profile is None:
         return {}
     histogram = profile.tensors[tensor.name].histogram

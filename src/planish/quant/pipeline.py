@@ -6,6 +6,8 @@ from typing import Any
 from planish.data import Samples
 from planish.errors import PlanishError
 from planish.ir.graph import Graph
+from planish.ir.selection import select_layers
+from planish.quant.fitting import fit_weights
 from planish.quant.notes import write_notes
 from planish.quant.options import QuantizeOptions
 from planish.quant.profiles import Profile
@@ -31,6 +33,9 @@ def calibrate(
 ) -> Choice:
     """Every choice that does not depend on the widths of the weights."""
     require_float(graph)
+    # A mistyped layer is reported before the long work.
+    select_layers(graph, options.keep_float)
+    options.widths(graph)
     if profile is not None:
         profile.require_model(graph)
         graph = replace(graph, preprocessing=graph.preprocessing or profile.preprocessing)
@@ -43,6 +48,14 @@ def calibrate(
 
 def realize(choice: Choice) -> Quantized:
     """Converts the graph, and fits its weights where there are samples and that measures better."""
-    recipe = choice.recipe
+    recipe, judge = choice.recipe, choice.judge
     quantized = rounded = recipe.convert()
+    if judge and choice.samples and choice.training:
+        # Narrow weights always gain from fitting, and gain more from every sample.
+        narrow = min(recipe.options.widths(recipe.reference).values(), default=8) < 8
+        fitted = fit_weights(
+            recipe.reference, rounded, choice.samples if narrow else choice.training, recipe.options
+        )
+        if narrow or judge.score(fitted).mean() > judge.score(rounded).mean():
+            quantized = fitted
     return Quantized(quantized, write_notes(choice, quantized, fitted=quantized is not rounded))

@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from fractions import Fraction
+from tokenize import TokenError
 
 import numpy as np
 
@@ -130,7 +131,7 @@ class Profile:
 
 # What the ZIP, NumPy and JSON readers raise on a damaged file, and what fields of the wrong type raise.
 _DAMAGE = (
-    *(OSError, EOFError, zipfile.BadZipFile, zlib.error, RuntimeError, MemoryError),
+    *(OSError, EOFError, zipfile.BadZipFile, zlib.error, RuntimeError, MemoryError, TokenError, SyntaxError),
     *(ValueError, TypeError, LookupError, ArithmeticError),
 )
 

@@ -1,6 +1,6 @@
 """The ways to choose each activation's range from its statistics."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import numpy as np
 
@@ -12,22 +12,20 @@ from planish.ir.tensor import Array, Tensor
 from planish.quant.grids import Range, activation_grid
 from planish.quant.histogram import Histogram
 from planish.quant.options import QuantizeOptions, RangeMethod
-from planish.quant.profiles import Profile, Statistics
+from planish.quant.profiles import Statistics
 
 PERCENTILE = 99.999
 # The fractions of an extreme that a search tries, about 4 % apart.
 _FRACTIONS = np.geomspace(1, 1 / 32, 90).tolist()
 
 
-def choose_ranges(
-    graph: Graph, profile: Profile, names: Iterable[str], method: str, options: QuantizeOptions
-) -> dict[str, Range]:
-    """A range for each named tensor. Scores keep their extremes, whatever the method."""
-    methods = {tensor.name: RangeMethod.MINMAX for tensor in score_tensors(graph)}
-    return {
-        name: choose_range(profile.tensors[name], profile.samples, methods.get(name, method), options)
-        for name in names
-    }
+def input_tensors(graph: Graph) -> set[Tensor]:
+    """The inputs, and what only moves their elements."""
+    inputs = set(graph.inputs.values())
+    for node in graph.nodes:
+        if isinstance(node.op, Movement) and inputs.issuperset(node.op.moved(node)):
+            inputs.add(node.output)
+    return inputs
 
 
 def score_tensors(graph: Graph) -> set[Tensor]:
@@ -52,7 +50,7 @@ def choose_range(statistics: Statistics, samples: int, method: str, options: Qua
         chosen = _percentile_range(histogram, extremes)
     else:
         cost = _squared_error if method == RangeMethod.MSE else _divergence
-        chosen = _search(extremes, cost(histogram, options))
+        chosen = cheapest_range(extremes, cost(histogram, options))
     return chosen if chosen.width else extremes
 
 
@@ -63,7 +61,7 @@ def _percentile_range(histogram: Histogram, extremes: Range) -> Range:
     return Range.of(np.clip([edges[first], edges[last + 1]], extremes.low, extremes.high))
 
 
-def _search(extremes: Range, cost: Callable[[Range], float]) -> Range:
+def cheapest_range(extremes: Range, cost: Callable[[Range], float]) -> Range:
     """The cheapest range: both ends move together, then each alone. Ties go to the wider one."""
 
     def narrowed(candidate: Callable[[float], Range]) -> Range:

@@ -1,17 +1,24 @@
-"""One way to quantize a graph: everything that conversion needs, apart from the options."""
+"""One way to quantize a graph: everything that conversion needs."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from planish.ir.graph import Graph
+from planish.ir.graph import Graph, Node
+from planish.ir.ops.dot import Weighted
+from planish.ir.tensor import Array
 from planish.quant.conversion import convert
-from planish.quant.equalization import Equalized
-from planish.quant.grids import Range
-from planish.quant.options import QuantizeOptions
+from planish.quant.effects import Effect
+from planish.quant.equalization import Equalized, grouped_weights
+from planish.quant.grids import Range, quantize_bias
+from planish.quant.options import QuantizeOptions, RangeMethod
 from planish.quant.profiles import Profile
-from planish.quant.ranges import choose_ranges
+from planish.quant.ranges import choose_range, input_tensors, score_tensors
+
+BY_EFFECT = "output-error"
+"""The method that only `auto` has, because it needs samples and gradients."""
 
 
 @dataclass(frozen=True)
@@ -26,30 +33,68 @@ class Recipe:
     """The layers that stay float by request or by measurement."""
     equalized: Equalized | None = None
     equalized_profile: Profile | None = None
-    """Without it, only the extremes of the scaled activations are known."""
+    """Without it, the histograms of the scaled activations are unknown."""
+    effects: Mapping[str, Effect] = field(default_factory=dict)
 
     @property
     def reference(self) -> Graph:
         """The float graph that is converted."""
         return self.equalized.graph if self.equalized else self.original
 
+    @property
+    def factors(self) -> Mapping[str, Array]:
+        return self.equalized.factors if self.equalized else {}
+
+    def profile_of(self, name: str) -> Profile | None:
+        """The profile that holds the histogram of one of the reference's tensors."""
+        return self.equalized_profile if name in self.factors else self.profile
+
     @cached_property
     def ranges(self) -> dict[str, Range]:
-        factors = self.equalized.factors if self.equalized else {}
-        plain = self.profile.tensors.keys() - factors.keys()
-        ranges = choose_ranges(self.original, self.profile, plain, self.method, self.options)
-        if self.equalized_profile:
-            ranges |= choose_ranges(self.original, self.equalized_profile, factors, self.method, self.options)
-        else:
-            ranges |= {
-                name: Range.of(self.profile.tensors[name].channels * own) for name, own in factors.items()
-            }
-        return {name: span * self.headroom for name, span in ranges.items()}
+        """Scores keep their extremes, whatever the method."""
+        methods: dict[str, str] = dict.fromkeys(self.profile.tensors, self.method)
+        if self.method == BY_EFFECT:
+            # A histogram shows whether an input already lies on a grid, as pixels do.
+            inputs = {tensor.name for tensor in input_tensors(self.original)}
+            unreached = {name for name, effect in self.effects.items() if not effect.rounding.any()}
+            methods |= dict.fromkeys(inputs | unreached, RangeMethod.MSE)
+        methods |= {tensor.name: RangeMethod.MINMAX for tensor in score_tensors(self.original)}
+        return {name: self._range(name, methods[name]) * self.headroom for name in self.profile.tensors}
+
+    def _range(self, name: str, method: str) -> Range:
+        factors, profile = self.factors.get(name, 1), self.profile_of(name)
+        if method == BY_EFFECT:
+            return self.effects[name].best_range(factors, self.options)
+        if profile is None:
+            return Range.of(self.profile.tensors[name].channels * factors)
+        return choose_range(profile.tensors[name], profile.samples, method, self.options)
 
     def convert(self, also_kept: frozenset[str] = frozenset()) -> Graph:
         """The integer graph, with weights rounded to nearest."""
         return convert(self.reference, self.ranges, self.options, self.kept | also_kept)
 
-    def with_wide_weights(self) -> Recipe:
-        """The same with 8-bit weights, whose rounding does not drown the error of the activations."""
-        return replace(self, options=replace(self.options, weight_bits=8, layer_bits={}))
+    def preview(self, also_kept: frozenset[str] = frozenset()) -> Graph:
+        """The graph to judge by: its biases undo the mean error of rounding, as fitting will."""
+        quantized = self.convert(also_kept)
+        if not self.effects:
+            return quantized
+        exact = {node.name: node for node in self.reference.nodes}
+        nodes = (
+            self._centred(node, exact[node.name])
+            if isinstance(node.op, Weighted) and node.input.grid
+            else node
+            for node in quantized.nodes
+        )
+        return replace(quantized, nodes=tuple(nodes))
+
+    def _centred(self, rounded: Node, exact: Node) -> Node:
+        (source, weights, _), (signal, _, bias) = rounded.inputs, exact.inputs
+        if signal.is_constant or weights.grid is None:
+            return rounded
+        errors = grouped_weights(exact) - weights.dequantize(weights.data).reshape(
+            grouped_weights(exact).shape
+        )
+        mean = self.effects[signal.name].mean * self.factors.get(signal.name, 1)
+        drift = (errors.sum(axis=2) @ mean.reshape(len(errors), -1, 1)).ravel()
+        centred = quantize_bias(bias.with_value(bias.data + drift), source, weights.grid)
+        return replace(rounded, inputs=(source, weights, centred))

@@ -1,11 +1,10 @@
 """How near a quantized graph comes to the float one, on calibration samples that were held back."""
 
-import itertools
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from planish.data import Samples
+from planish.data import Sample, Samples
 from planish.ir.graph import Graph
 from planish.ir.ops.movement import Movement
 from planish.ir.ops.reduce import ArgReduce
@@ -16,7 +15,7 @@ from planish.quant.running import trace
 # A ratio past this says only that the error is float32's own.
 BEST_SNR = 140.0
 _HELD_BACK_SHARE = 5
-_LEAST_HELD_BACK, _MOST_HELD_BACK = 32, 128
+_LEAST_HELD_BACK, _MOST_HELD_BACK = 32, 64
 _MACS_PER_SCORE = 2e9
 _MOST_STEPS = 2000
 
@@ -67,7 +66,8 @@ class Judge:
     def __init__(self, graph: Graph, samples: Samples) -> None:
         self.samples = list(samples)
         self.macs = graph.macs * len(samples)
-        self._rankers = {name: _ranking_layer(graph, tensor) for name, tensor in graph.outputs.items()}
+        self._graph = graph
+        self._centred = [_ranking_layer(graph, tensor) is not None for tensor in graph.outputs.values()]
         self._expected = list(self._values(graph))
 
     def score(self, quantized: Graph) -> Array:
@@ -75,14 +75,16 @@ class Judge:
         return snr_db(zip(self._expected, self._values(quantized), strict=True))
 
     def _values(self, graph: Graph) -> Iterable[list[Array]]:
-        read = {node.name: node.input for node in graph.nodes if node.inputs}
-        watched = [read[ranker] if ranker else graph.outputs[name] for name, ranker in self._rankers.items()]
-        for _, values in trace(graph, watched, self.samples):
+        for _, values in trace(graph, judged_tensors(self._graph, graph), self.samples):
             # Adding one number to all logits changes nothing.
-            yield [
-                value - value.mean() if ranker else value
-                for value, ranker in zip(values, self._rankers.values(), strict=True)
-            ]
+            yield [v - v.mean() if centred else v for v, centred in zip(values, self._centred, strict=True)]
+
+
+def judged_tensors(reference: Graph, graph: Graph) -> list[Tensor]:
+    """For each output of a float graph, the tensor that stands for it there or in a quantized form."""
+    read = {node.name: node.input for node in graph.nodes if node.inputs}
+    rankers = {name: _ranking_layer(reference, tensor) for name, tensor in reference.outputs.items()}
+    return [read[ranker] if ranker else graph.outputs[name] for name, ranker in rankers.items()]
 
 
 def _ranking_layer(graph: Graph, output: Tensor) -> str | None:
@@ -100,14 +102,13 @@ def _ranking_layer(graph: Graph, output: Tensor) -> str | None:
 
 
 def tensor_snr(
-    reference: Graph, quantized: Graph, pairs: Sequence[tuple[Tensor, Tensor]], samples: Samples, most: int
+    reference: Graph, quantized: Graph, pairs: Sequence[tuple[Tensor, Tensor]], samples: Sequence[Sample]
 ) -> list[float]:
     """The signal-to-noise ratio of each pair of a float tensor and its quantized form."""
     if not pairs:
         return []
-    chosen = list(itertools.islice(samples, most))
     expected, actual = (
-        (values for _, values in trace(graph, tensors, chosen))
+        (values for _, values in trace(graph, tensors, samples))
         for graph, tensors in zip((reference, quantized), zip(*pairs, strict=True), strict=True)
     )
     return [round(ratio, 1) for ratio in snr_db(zip(expected, actual, strict=True)).tolist()]

@@ -1,6 +1,6 @@
 """`auto`: choosing equalization, ranges and float layers by the error that each choice leaves."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from planish.data import Samples
@@ -8,24 +8,21 @@ from planish.data.progress import track
 from planish.errors import PlanishError
 from planish.ir.graph import Graph
 from planish.ir.selection import select_layers
-from planish.quant.equalization import equalize_for_grids
+from planish.quant.effects import measure_effects
+from planish.quant.equalization import Equalized, equalize_for_grids
 from planish.quant.options import Equalize, Granularity, QuantizeOptions, RangeMethod, Scheme
 from planish.quant.profiles import Profile
 from planish.quant.profiling import profile_graph
 from planish.quant.ranges import score_tensors
-from planish.quant.recipe import Recipe
+from planish.quant.recipe import BY_EFFECT, Recipe
 from planish.quant.scoring import Judge, hold_back
 from planish.quant.sensitivity import ruinous_layers, sensitive_light_layers
 
-# How far equalization favours the activations over the weights that read them. The first is the fixed rule's.
-_EMPHASES = (0.5, 0.75, 0.25)
-_METHODS = (
-    RangeMethod.PERCENTILE,
-    RangeMethod.MSE,
-    RangeMethod.MINMAX,
-    RangeMethod.MEAN_MINMAX,
-    RangeMethod.KL,
-)
+# How far equalization favours activations over the weights that read them. The fixed rule takes the first.
+_EMPHASES = (0.5, 0.7)
+# Scaling a channel up risks clipping it on new data, so a tensor should save this share of all the error.
+_WORTHWHILE_SHARE = 0.01
+_METHODS = (*(method for method in RangeMethod if method != RangeMethod.AUTO), BY_EFFECT)
 # With 16 bits, clipping a value that calibration never saw costs far more than the bit that avoids it.
 _WIDE_HEADROOM = 2
 
@@ -33,8 +30,9 @@ _WIDE_HEADROOM = 2
 @dataclass(frozen=True)
 class Choice:
     recipe: Recipe
+    samples: Samples | None = None
     training: Samples | None = None
-    held_back: Samples | None = None
+    """The samples that the judge does not hold, if there were enough to spare any."""
     judge: Judge | None = None
     trials: Mapping[str, float] = field(default_factory=dict)
     """The mean score of each candidate that was tried."""
@@ -51,62 +49,77 @@ def choose_by_rule(graph: Graph, profile: Profile, options: QuantizeOptions) -> 
         )
     pays = options.granularity == Granularity.TENSOR and not needs_histograms
     if options.equalize == Equalize.ON or (options.equalize == Equalize.AUTO and pays):
-        recipe = replace(
-            recipe, equalized=equalize_for_grids(graph, profile, options.granularity, _EMPHASES[0])
-        )
+        equalized = equalize_for_grids(graph, profile, options.granularity, _EMPHASES[0])
+        recipe = replace(recipe, equalized=equalized)
     return Choice(recipe)
 
 
 def choose_by_error(
     graph: Graph, samples: Samples, profile: Profile | None, options: QuantizeOptions
 ) -> Choice:
-    """Measures the candidates that the options leave open, with 8-bit weights rounded to nearest."""
-    select_layers(graph, options.keep_float)
-    options.widths(graph)
+    """Measures the candidates that the options leave open.
+
+    All have 8-bit weights, since narrower ones that are not yet fitted would drown every other error.
+    """
     training, held_back = hold_back(graph, samples)
     # Ranges that are still to be judged must not have seen the samples that judge them.
     observed = training if options.ranges == RangeMethod.AUTO else samples
-    whole = profile
     if profile is None:
-        whole = profile = profile_graph(graph, observed)
-        if observed is not samples:
-            whole = profile.merge(profile_graph(graph, held_back))
-            # No candidate chooses the scores' ranges, so their clipping would only blur the comparison.
-            scores = {t.name: whole.tensors[t.name] for t in score_tensors(graph) if t.name in whole.tensors}
-            profile = replace(profile, tensors={**profile.tensors, **scores})
-    judge, trials = Judge(graph, held_back), dict[str, float]()
+        profile, whole = _profiles(graph, observed, None if observed is samples else held_back)
+    else:
+        whole = profile
+    contest = _Contest(Judge(graph, held_back))
+    plain = _plain_recipe(graph, profile, replace(options, weight_bits=8, layer_bits={}))
+    searches_ranges = options.ranges == RangeMethod.AUTO and options.activation_bits == 8
+    if searches_ranges or options.equalize != Equalize.OFF:
+        plain = replace(plain, effects=measure_effects(graph, profile, training))
+    per_channel = replace(plain, options=replace(plain.options, granularity=Granularity.CHANNEL))
+    plain = replace(plain, kept=plain.kept | sensitive_light_layers(per_channel, contest.judge))
 
-    def best(candidates: Mapping[str, Recipe]) -> Recipe:
-        if len(candidates) == 1:
-            return next(iter(candidates.values()))
-        for label, candidate in track(candidates.items(), "Comparing"):
-            trials[label] = float(judge.score(candidate.convert()).mean())
-        return candidates[max(candidates, key=trials.__getitem__)]
-
-    plain = _plain_recipe(graph, profile, options).with_wide_weights()
-    plain = replace(plain, kept=plain.kept | sensitive_light_layers(_at_its_best(plain), judge))
-    variants = {"not equalized": plain}
-    if options.equalize != Equalize.OFF and (balanced := _equalized_variants(plain)):
-        chosen = best(balanced)
-        chosen = replace(
-            chosen, method=plain.method, equalized_profile=profile_graph(chosen.reference, observed)
-        )
-        variants = {"equalized": chosen} | (variants if options.equalize == Equalize.AUTO else {})
-    methods = (
-        _METHODS if options.ranges == RangeMethod.AUTO and options.activation_bits == 8 else [plain.method]
-    )
-    recipe = best(
-        {
-            f"{method} ranges, {label}": replace(variant, method=method)
-            for label, variant in variants.items()
-            for method in methods
-        }
-    )
+    variants = {} if options.equalize == Equalize.ON else {"not equalized": plain}
+    if options.equalize != Equalize.OFF:
+        variants = _equalized_ways(plain) | variants or {"not equalized": plain}
+    # These ranges need no new profile, so they settle which equalization, if any, gets one.
+    method = BY_EFFECT if options.activation_bits == 8 else RangeMethod.MINMAX
+    label, recipe = contest.winner({way: [replace(own, method=method)] for way, own in variants.items()})
+    if recipe.factors:
+        recipe = replace(recipe, equalized_profile=profile_graph(recipe.reference, observed))
+    finalists = {
+        label: [replace(recipe, method=m) for m in (_METHODS if searches_ranges else [plain.method])]
+    }
+    if not searches_ranges and "not equalized" in variants:
+        finalists["not equalized"] = [plain]
+    _, recipe = contest.winner(finalists)
     if _is_unconstrained(options):
-        recipe = replace(recipe, kept=recipe.kept | ruinous_layers(recipe, judge))
+        recipe = replace(recipe, kept=recipe.kept | ruinous_layers(recipe, contest.judge))
     return Choice(
-        replace(recipe, profile=whole or profile, options=options), training, held_back, judge, trials
+        replace(recipe, profile=whole, options=options), samples, training, contest.judge, contest.trials
     )
+
+
+@dataclass(frozen=True)
+class _Contest:
+    judge: Judge
+    trials: dict[str, float] = field(default_factory=dict)
+
+    def winner(self, variants: Mapping[str, Sequence[Recipe]]) -> tuple[str, Recipe]:
+        """The recipe with the best mean score over the outputs, and its variant; the last of equals."""
+        entries = {f"{r.method} ranges, {label}": (label, r) for label, own in variants.items() for r in own}
+        untried = [title for title in entries if title not in self.trials and len(entries) > 1]
+        for title in track(untried, "Comparing"):
+            self.trials[title] = float(self.judge.score(entries[title][1].preview()).mean())
+        return entries[max(reversed(entries), key=lambda title: self.trials.get(title, 0))]
+
+
+def _profiles(graph: Graph, observed: Samples, others: Samples | None) -> tuple[Profile, Profile]:
+    """The profile to choose with, and the one of all the samples."""
+    profile = profile_graph(graph, observed)
+    if others is None:
+        return profile, profile
+    whole = profile.merge(profile_graph(graph, others))
+    # No candidate chooses the scores' ranges, so their clipping would only blur the comparison.
+    scores = {t.name: whole.tensors[t.name] for t in score_tensors(graph) if t.name in whole.tensors}
+    return replace(profile, tensors={**profile.tensors, **scores}), whole
 
 
 def _plain_recipe(graph: Graph, profile: Profile, options: QuantizeOptions) -> Recipe:
@@ -115,22 +128,31 @@ def _plain_recipe(graph: Graph, profile: Profile, options: QuantizeOptions) -> R
         return recipe
     if options.activation_bits == 16:
         return replace(recipe, method=RangeMethod.MINMAX, headroom=_WIDE_HEADROOM)
-    return replace(recipe, method=_METHODS[0])
+    return replace(recipe, method=RangeMethod.PERCENTILE)
 
 
-def _at_its_best(recipe: Recipe) -> Recipe:
-    """A recipe whose weights hide as little as possible of what the activations lose."""
-    return replace(recipe, options=replace(recipe.options, granularity=Granularity.CHANNEL))
+def _equalized_ways(plain: Recipe) -> dict[str, Recipe]:
+    """The recipe under each equalization worth trying; none if no channel can be scaled."""
+    graph, profile, options = plain.original, plain.profile, plain.options
+    everywhere = equalize_for_grids(graph, profile, options.granularity, _EMPHASES[0])
+    ways = {"everywhere": everywhere}
+    if everywhere.factors and options.granularity == Granularity.TENSOR:
+        ways["favouring activations"] = equalize_for_grids(graph, profile, options.granularity, _EMPHASES[1])
+    elif everywhere.factors and options.equalize == Equalize.AUTO:
+        worthwhile = _worth_equalizing(plain, everywhere)
+        some = equalize_for_grids(graph, profile, options.granularity, _EMPHASES[0], worthwhile)
+        if 0 < len(some.factors) < len(everywhere.factors):
+            ways["where it gains most"] = some
+    return {f"equalized {way}": replace(plain, equalized=own) for way, own in ways.items() if own.factors}
 
 
-def _equalized_variants(plain: Recipe) -> dict[str, Recipe]:
-    """Recipes on the channels' extremes, which need no new profile; none if nothing can be scaled."""
-    variants = {}
-    for emphasis in _EMPHASES:
-        equalized = equalize_for_grids(plain.original, plain.profile, plain.options.granularity, emphasis)
-        if equalized.factors:
-            variants[f"extremes, equalized with emphasis {emphasis}"] = replace(plain, equalized=equalized)
-    return variants
+def _worth_equalizing(plain: Recipe, equalized: Equalized) -> set[str]:
+    errors = {name: effect.least_error(1, plain.options) for name, effect in plain.effects.items()}
+    after = {
+        name: plain.effects[name].least_error(own, plain.options) for name, own in equalized.factors.items()
+    }
+    least_gain = _WORTHWHILE_SHARE * sum((errors | after).values())
+    return {name for name in after if errors[name] - after[name] > least_gain}
 
 
 def _is_unconstrained(options: QuantizeOptions) -> bool:

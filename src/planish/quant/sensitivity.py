@@ -51,10 +51,10 @@ def _needed_in_float(
     kept = frozenset(candidates) - recipe.kept
     if not kept:
         return kept
-    before = judge.score(recipe.convert())
+    before = judge.score(recipe.preview())
     if not is_poor(before).any():
         return frozenset()
-    best = judge.score(recipe.convert(kept))
+    best = judge.score(recipe.preview(kept))
     gains = is_poor(before) & (best >= before + _LEAST_GAIN)
     if not gains.any():
         return frozenset()
@@ -67,7 +67,7 @@ def _needed_in_float(
         if not runs:
             break
         run = runs.popleft()
-        if np.all(judge.score(recipe.convert(kept.difference(run))) >= floor):
+        if np.all(judge.score(recipe.preview(kept.difference(run))) >= floor):
             kept = kept.difference(run)
         else:
             runs.extend(_halves(run))
