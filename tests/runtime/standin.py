@@ -1,4 +1,4 @@
-"""A hand-written model with the interface of generated code, whose body each test supplies."""
+"""A model in a few lines of C, with the interface of generated code, whose body each test supplies."""
 
 import json
 
@@ -9,7 +9,7 @@ HEADER = """
 #include <stdint.h>
 #define TOY_ARENA_BYTES 64
 #define TOY_ARENA_ALIGN 4
-#define TOY_STATE_BYTES 4
+#define TOY_STATE_BYTES STATE
 #define TOY_INPUT0_BYTES 4
 #define TOY_OUTPUT0_BYTES 4
 void toy_reset(void *arena);
@@ -67,7 +67,9 @@ def manifest(target="portable"):
     }
 
 
-def standin(target="portable", body=RUNNING_SUM, **changes):
+def standin(target="portable", body=RUNNING_SUM, state_bytes=4, **changes):
     """By default, each output is half the running sum of its input."""
-    files = {"toy.h": HEADER, "toy.c": SOURCE.replace("BODY", body)}
-    return Code.of({**files, "toy.json": json.dumps(manifest(target) | changes)})
+    files = {"toy.h": HEADER.replace(" STATE", f" {state_bytes}"), "toy.c": SOURCE.replace("BODY", body)}
+    return Code.of(
+        {**files, "toy.json": json.dumps(manifest(target) | changes | {"state_bytes": state_bytes})}
+    )
