@@ -49,7 +49,7 @@ class Planner:
         size = least
         while plan.arena_bytes - too_small > self._tolerance(plan.arena_bytes):
             smaller = self._search.fit(size, max_overhead)
-            if smaller:
+            if smaller and smaller.arena_bytes < plan.arena_bytes:
                 plan = smaller
             else:
                 too_small = size

@@ -48,7 +48,7 @@ def test_the_interpreter_matches_onnx_runtime(name):
 def test_compiled_code_matches_onnx_runtime(name):
     graph, inputs, expected = example(f"onnx_misc/{name}")
     assert_outputs_match(expected, run(graph, inputs), min_snr=60)
-    assert_outputs_match(expected, run_compiled(graph, "portable", [inputs], flags=["-O1"])[0], min_snr=60)
+    assert_outputs_match(expected, run_compiled(graph, "portable", [inputs], flags=["-O0"])[0], min_snr=60)
 
 
 def test_caches_that_are_state_follow_onnx_runtime_over_a_stream():
@@ -64,7 +64,7 @@ def test_caches_that_are_state_follow_onnx_runtime_over_a_stream():
         {"mix": frame} for frame in np.random.default_rng(0).standard_normal((4, 1, 257, 1, 2), np.float32)
     ]
     interpreter = Interpreter(graph)
-    for frame, compiled in zip(frames, run_compiled(graph, "portable", frames, flags=["-O1"]), strict=True):
+    for frame, compiled in zip(frames, run_compiled(graph, "portable", frames, flags=["-O0"]), strict=True):
         expected = run_onnx_runtime(model, frame | caches)
         caches = {name: expected.pop(output) for name, output in state.items()}
         assert_outputs_match(expected, interpreter.run(frame), min_snr=60)

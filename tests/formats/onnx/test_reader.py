@@ -10,7 +10,7 @@ from planish.errors import PlanishError, UnsupportedError
 from planish.formats import read_model
 from planish.ir.interpreter import run
 from planish.ir.ops.foreign import Foreign, require_supported, unsupported
-from tests.support.compiled import assert_outputs_match
+from tests.support.compiled import assert_outputs_match, check_compiled
 from tests.support.onnx_models import imported, make_model, run_onnx_runtime
 
 X = {"x": np.float32([[-2, 1, 3]])}
@@ -104,6 +104,10 @@ def test_a_loop_that_ends_on_data_is_left_whole():
 def test_nodes_may_come_in_any_order():
     nodes = [make_node("Neg", ["a"], ["y"]), make_node("Relu", ["x"], ["a"])]
     assert run(imported(make_model(nodes, X)), X)["y"].tolist() == [[0, -1, -3]]
+
+
+def test_a_model_whose_tensors_are_all_empty_compiles():
+    check_compiled(imported(make_model([make_node("Relu", ["x"], ["y"])], {"x": (0, 3)})), flags=["-O0"])
 
 
 def test_16_bit_float_weights_are_widened():

@@ -1,6 +1,7 @@
 """The bodies of ONNX functions: the model's own, and those by which the standard defines an operator."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import onnx
 
@@ -64,7 +65,8 @@ def standard_body(node: onnx.NodeProto, opset: int, inputs: Sequence[Tensor | No
         onnx.checker.check_node(node, context)
     except onnx.checker.ValidationError as error:
         raise Refusal(str(error).splitlines()[0]) from None
-    schema = onnx.defs.get_schema(node.op_type, opset)
+    schema: Any = onnx.defs.get_schema(node.op_type, opset)  # Its stubs leave out the functions.
+    body: onnx.FunctionProto
     if schema.has_function:
         body = onnx.FunctionProto.FromString(schema.get_function_with_opset_version(opset))
     else:

@@ -52,7 +52,7 @@ class Interpolate(Op):
         """Rounding the running sum makes each row add up to exactly one."""
         sums = np.rint(np.cumsum(self.weights, 1) * 2**WEIGHT_BITS).astype(np.int64)
         sums[:, -1] = 2**WEIGHT_BITS
-        return np.diff(sums, axis=1, prepend=0)
+        return np.asarray(np.diff(sums, axis=1, prepend=0))
 
     def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
         quantized = node.input.grid is not None

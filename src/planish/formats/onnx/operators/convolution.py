@@ -156,7 +156,8 @@ def _by_phases(
 
     def by_phase(values: Array, fill: Array | float) -> Array:
         grid = np.full((outputs, depth, taps[0] * down, taps[1] * across), fill, FLOAT32)
-        grid[(..., *(slice(0, sweep.extent, sweep.dilation) for sweep in sweeps))] = values
+        rows, columns = (slice(0, sweep.extent, sweep.dilation) for sweep in sweeps)
+        grid[..., rows, columns] = values
         split = grid.reshape(groups, -1, depth, taps[0], down, taps[1], across)[:, :, :, ::-1, :, ::-1]
         return split.transpose(0, 4, 6, 1, 2, 3, 5).reshape(-1, depth, *taps)
 

@@ -1,5 +1,6 @@
 """Resizing. Coordinates and weights are worked out here, so that kernels only look them up."""
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -120,9 +121,8 @@ def _stretches(site: Site, source: Tensor, crops: bool) -> dict[int, _Stretch]:
             counts = [math.floor(scales[0] * length + 0.5) for length in lengths]
     require(min(counts) > 0, "its output would be empty")
     site.reserve(max(counts))
-    return {
-        axis: _Stretch(*values) for axis, *values in zip(axes, lengths, counts, scales, regions, strict=True)
-    }
+    stretches = zip(lengths, counts, scales, regions, strict=True)
+    return dict(zip(axes, itertools.starmap(_Stretch, stretches), strict=True))
 
 
 def _resize(site: Site) -> Tensor:
