@@ -19,7 +19,7 @@ def multiply_add_limit(target: str, kind: str) -> float:
     unit.use(hook)
     code(*(f"#include <{header}>" for header in sorted(unit.headers)), *unit.helpers.values())
     with code.block("void spin(void *zeros)"):
-        code(f"const {hook}_values values = {hook}_broadcast(zeros);")
+        code(f"const {hook}_values values = *({hook}_values *)zeros;")
         code(f"const {hook}_filter filter = {hook}_load_filter(zeros);")
         code(
             *(

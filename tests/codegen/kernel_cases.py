@@ -68,7 +68,8 @@ class Layers(Builder):
         bias = self.random.integers(-40 * half, 40 * half, shape[0]) * (256 if self.dtype == INT16 else 1)
         if dead:
             scales[::3], bias[::3] = 3e-8, self.random.integers(-(2**30), 2**30, len(bias[::3]))
-        filters = Tensor.constant("w", values, INT8, Grid.of(scales, 0, bits if bits < 8 else None))
+        grid = Grid.of(scales, 0, bits if bits < 8 else None)
+        filters = Tensor.constant("w", values, INT8 if bits <= 8 else INT16, grid)
         return self.add(
             op, x, filters, Tensor.constant("b", bias, INT32), name="layer", grid=self.grid(zero_point)
         )
@@ -161,6 +162,7 @@ def _extremes(n):
         "dense": lambda **options: n.dense(n.input(1, 64), 24, **options),
     }.items():
         n.keep(f"{name}, largest weights", layer(weights=largest, gain=0.05, activation=None))
+        n.keep(f"{name}, nine bits", layer(bits=9))
         n.keep(f"{name}, huge biases", layer(dead=True, activation=None))
         n.keep(f"{name}, multipliers near 1", layer(bits=2, gain=12.0, activation=None))
     n.keep(

@@ -1,23 +1,110 @@
-"""Runs the AVX-512 kernels on a processor that has only AVX2, through SIMDe's models of the intrinsics."""
+"""Runs AVX-512 builds on a processor that lacks it, under Bochs. QEMU does not emulate these instructions."""
 
+import os
 import re
-from dataclasses import replace
+import struct
+import subprocess
+import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
-from planish.runtime.code import Code
-from tests.support.environment import unavailable
+from planish.runtime.compiler import compile_units, model_units, toolchain_for
+from planish.runtime.executable import Executable
+from planish.runtime.glue import harness_file, joined_unit
+from tests.support.environment import tool
 
-MODELS = Path(__file__).with_name("avx512_models.h")
-DOT_PRODUCT = re.compile(rb'__asm__\("vpdpbusd %2, %1, %0" : "\+v"\((\w+)\) : "v"\((\w+)\), "v"\((\w+)\)\);')
+ROM = """
+.code16
+start: lgdtl %cs:pointer; in $0x92, %al; or $2, %al; out %al, $0x92
+       mov $1, %eax; mov %eax, %cr0; ljmpl $8, $0x100000
+table: .quad 0, 0x00CF9B000000FFFF, 0x00CF93000000FFFF, 0x00209B0000000000
+pointer: .word 31; .long 0xF0000 + table
+.org 0xFFF0
+       ljmp $0xF000, $start
+.org 0x10000
+"""
+LAYOUT = """SECTIONS {
+  . = 0x100000;
+  .text : { *(.boot) *(.text*) *(.iplt) }
+  .rela.plt : { __rela_iplt_start = .; *(.rela.iplt) __rela_iplt_end = .; }
+  .data : { *(.data*) }
+  .bss : { zeros_start = .; *(.bss*) zeros_end = .; }
+}"""
+MACHINE = """
+megs: 256
+cpu: model=tigerlake, reset_on_triple_fault=0
+romimage: file=rom.bin
+vgaromimage: file=vga.bin
+optramimage1: file=image.bin, address=0x100000
+display_library: term
+port_e9_hack: enabled=1
+speaker: enabled=0
+sound: driver=dummy
+panic: action=fatal
+log: log.txt
+"""
 
 
-def without_avx512(code):
-    if not Path("/usr/include/simde").is_dir():
-        unavailable("this CPU lacks AVX-512, and SIMDe (libsimde-dev) is not installed")
-    name = code.manifest.name
-    source = code.files[f"{name}.c"].replace(b"#include <immintrin.h>", MODELS.read_bytes())
-    source = DOT_PRODUCT.sub(rb"\1 = _mm512_dpbusd_epi32(\1, \2, \3);", source)
-    # Inlining the models takes minutes.
-    source = source.replace(b"always_inline, ", b"")
-    flags = ("-O0", "-mavx2", "-mfma", "-Wno-psabi", f"-D{name.upper()}_TUNED=1")
-    return Code(replace(code.manifest, target="x86-avx2", cflags=flags), {**code.files, f"{name}.c": source})
+@dataclass(frozen=True)
+class EmulatedExecutable(Executable):
+    objects: tuple[Path, ...] = ()
+
+    @staticmethod
+    def build(code, options):
+        units = [*model_units(code, options), joined_unit("the-driver.c", code, options)]
+        objects = compile_units(toolchain_for(code, options), units)
+        return EmulatedExecutable(code.manifest, Path(), tool("bochs"), objects=tuple(objects))
+
+    def _ask(self, task, count, payload, state=None, *, junk=False, extra=()):
+        files = {
+            "request.bin": struct.pack("<4I", task, count, state is not None, junk)
+            + (state or b"")
+            + payload,
+            "board.c": Path(__file__).with_name("bochs_board.c").read_bytes(),
+            "the-board.h": harness_file("the-board.h"),
+            "rom.s": ROM.encode(),
+            "layout.ld": LAYOUT.encode(),
+            "vga.bin": bytes(512),
+            "machine": MACHINE.encode(),
+        }
+        commands = [
+            [
+                "gcc",
+                "-O1",
+                "-fno-pie",
+                "-static",
+                "-nostartfiles",
+                "-Tlayout.ld",
+                "-Wl,--build-id=none",
+                "board.c",
+                *self.objects,
+                "-lm",
+            ],
+            ["objcopy", "-O", "binary", "a.out", "image.bin"],
+            [
+                "gcc",
+                "-nostdlib",
+                "-static",
+                "-Wl,--oformat=binary,-Ttext=0,-e0,--build-id=none",
+                "rom.s",
+                "-o",
+                "rom.bin",
+            ],
+        ]
+        with tempfile.TemporaryDirectory() as folder:
+            for name, contents in files.items():
+                Path(folder, name).write_bytes(contents)
+            for command in commands:
+                subprocess.run(command, cwd=folder, check=True, capture_output=True)
+            # Debian's build starts in its debugger, which `c` leaves.
+            printed = subprocess.run(
+                [self.emulator, "-q", "-f", "machine"],
+                cwd=folder,
+                input=b"c\nq\n",
+                env=os.environ | {"TERM": "vt100"},
+                capture_output=True,
+                timeout=600,
+            ).stdout
+            reply = re.search(rb"reply:([0-9a-f]*):done", printed)
+            assert reply, printed[-500:].decode() + Path(folder, "log.txt").read_text()[-3000:]
+        return bytes.fromhex(reply[1].decode())

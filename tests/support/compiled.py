@@ -24,7 +24,7 @@ from planish.runtime.executable import Executable, find_emulator
 from planish.runtime.footprint import measure_footprint
 from planish.runtime.measure import measure
 from planish.runtime.toolchain import MissingTool, find_toolchain
-from tests.support.avx512 import without_avx512
+from tests.support.avx512 import EmulatedExecutable
 from tests.support.environment import unavailable
 
 STRICT = ("-std=c99", "-Wall", "-Wextra", "-Werror")
@@ -77,8 +77,11 @@ def run_compiled(graph, target, samples, *, compiler=None, flags=(), sanitize=Fa
     """Each sample's outputs from the C, with state carried along and junk in the arena before each run."""
     code = generate(graph, target, **settings)
     if code.manifest.target == "x86-avx512" and not cpu.runs_natively("x86-avx512"):
-        code = without_avx512(code)
-    program = Executable.build(code, strict_options(code, compiler, flags, sanitize))
+        # No sanitizer runs there; the harness's fences still guard the arena.
+        runnable("x86-avx2", compiler)
+        program = EmulatedExecutable.build(code, BuildOptions(compiler, (*STRICT, *flags)))
+    else:
+        program = Executable.build(code, strict_options(code, compiler, flags, sanitize))
     return program.run(samples, [False] * len(samples), junk=True)[0]
 
 

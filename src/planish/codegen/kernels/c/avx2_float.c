@@ -8,7 +8,6 @@ typedef __m256 avx2_float_sums, avx2_float_values, avx2_float_filter;
 PLANISH_HOOK __m256 avx2_float_load(const float *from) { return _mm256_loadu_ps(from); }
 PLANISH_HOOK __m256 avx2_float_load_filter(const float *from) { return _mm256_loadu_ps(from); }
 PLANISH_HOOK __m256 avx2_float_interleave1(const float *from) { return _mm256_loadu_ps(from); }
-PLANISH_HOOK __m256 avx2_float_broadcast(const float *from) { return _mm256_set1_ps(*from); }
 PLANISH_HOOK __m256 avx2_float_repeat(float value) { return _mm256_set1_ps(value); }
 PLANISH_HOOK __m256 avx2_float_multiply_add(__m256 sums, __m256 values, __m256 filter) { return _mm256_fmadd_ps(values, filter, sums); }
 

@@ -34,13 +34,6 @@ PLANISH_HOOK void avx2_int8_stage(int16_t *to, const int8_t *from, int32_t count
     _mm256_storeu_si256((__m256i *)(to + count - 16), avx2_int8_load_filter(from + count - 16));
 }
 
-PLANISH_HOOK __m256i avx2_int8_broadcast(const int16_t *from)
-{
-    int32_t pair;
-    memcpy(&pair, from, sizeof pair);
-    return _mm256_set1_epi32(pair);
-}
-
 PLANISH_HOOK __m256i avx2_int8_repeat(int value) { return _mm256_set1_epi16((short)value); }
 PLANISH_HOOK __m256i avx2_int8_interleave1(const int8_t *a) { return avx2_int8_widen(a); }
 

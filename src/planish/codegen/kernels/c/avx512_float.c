@@ -7,7 +7,6 @@ typedef __m512 avx512_float_sums, avx512_float_values, avx512_float_filter;
 PLANISH_HOOK __m512 avx512_float_load(const float *from) { return _mm512_loadu_ps(from); }
 PLANISH_HOOK __m512 avx512_float_load_filter(const float *from) { return _mm512_loadu_ps(from); }
 PLANISH_HOOK __m512 avx512_float_interleave1(const float *from) { return _mm512_loadu_ps(from); }
-PLANISH_HOOK __m512 avx512_float_broadcast(const float *from) { return _mm512_set1_ps(*from); }
 PLANISH_HOOK __m512 avx512_float_repeat(float value) { return _mm512_set1_ps(value); }
 PLANISH_HOOK __m512 avx512_float_multiply_add(__m512 sums, __m512 values, __m512 filter) { return _mm512_fmadd_ps(values, filter, sums); }
 

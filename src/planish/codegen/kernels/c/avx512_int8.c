@@ -28,13 +28,6 @@ PLANISH_HOOK void avx512_int8_stage(uint8_t *to, const int8_t *from, int32_t cou
     }
 }
 
-PLANISH_HOOK __m512i avx512_int8_broadcast(const uint8_t *from)
-{
-    int32_t four;
-    memcpy(&four, from, sizeof four);
-    return _mm512_set1_epi32(four);
-}
-
 PLANISH_HOOK __m512i avx512_int8_repeat(int value) { return _mm512_set1_epi8((char)(value ^ -128)); }
 
 /* Puts sixteen bytes into byte `position` of the lanes. */

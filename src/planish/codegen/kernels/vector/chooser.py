@@ -24,6 +24,8 @@ class VectorChooser:
     float_dot: Products
     float_depthwise: tuple[Products, ...]
     wide_dot_product: str
+    wide_weights: Products | None = None
+    """For int16 weights, which stand for another tool's bytes less their zero point."""
 
     def __call__(self, node: Node, goal: Goal) -> Kernel | None:
         if goal == "size":
@@ -33,12 +35,16 @@ class VectorChooser:
         layer = Convolution.of(node)
         if layer.dtype == INT16:
             return wide_kernel(layer, self.wide_dot_product)
-        is_float = layer.dtype == FLOAT32
-        if not is_float and layer.bits > 8:
+        if layer.dtype == FLOAT32:
+            dot, depthwise = self.float_dot, self.float_depthwise
+        elif layer.bits <= 8:
+            dot, depthwise = self.dot, self.depthwise
+        elif self.wide_weights:
+            dot, depthwise = self.wide_weights, (self.wide_weights,)
+        else:
             return None
         if layer.is_depthwise:
-            choices = self.float_depthwise if is_float else self.depthwise
             return next(
-                (kernel for products in choices if (kernel := depthwise_kernel(layer, products))), None
+                (kernel for products in depthwise if (kernel := depthwise_kernel(layer, products))), None
             )
-        return dot_kernel(layer, self.float_dot if is_float else self.dot, lean=goal == "ram")
+        return dot_kernel(layer, dot, lean=goal == "ram")

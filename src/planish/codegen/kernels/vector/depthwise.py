@@ -112,7 +112,7 @@ def _accumulate(
         with code.block():
             for tap in range(width):
                 address = linear("filter", (group * width + tap) * size)
-                code(f"const {hook}_filter filter{tap} = {hook}_load_filter({address});")
+                code(f"const {hook}_filter filter{tap} = {hook}_{products.filter_hook}({address});")
             code(f"{hook}_values values;")
             for column, is_inside in inside.items():
                 addresses = ", ".join(linear(f"row{row} + at", column * layer.channels) for row in rows)

@@ -6,10 +6,11 @@ from functools import partial
 from planish.codegen.code import c_type, linear
 from planish.codegen.frame import Frame, Kernel
 from planish.codegen.kernels.convolution import Convolution
+from planish.codegen.kernels.vector.blocks import Block, each_block, lane_channels
 from planish.codegen.kernels.vector.epilogue import Epilogue, Result
-from planish.codegen.kernels.vector.hooks import Products
+from planish.codegen.kernels.vector.hooks import Products, Tile
 from planish.codegen.kernels.vector.staging import stage_rows
-from planish.codegen.kernels.vector.tile import Block, each_block, lane_channels, multiply_run, sum_name
+from planish.codegen.kernels.vector.tile import multiply
 from planish.codegen.kernels.vector.tiling import Tiling, best_tiling, split
 from planish.codegen.kernels.vector.winograd import winograd_plan, write_winograd
 
@@ -68,29 +69,33 @@ def _row(frame: Frame, tiling: Tiling, epilogue: Epilogue, block: Block, y: str,
     layer, products, code = tiling.layer, tiling.products, frame.code
     window, lanes = layer.window, products.lanes.count
     pixel_step = window.strides[1] * layer.channels
+    runs = [
+        (window.size[0], window.dilations[0] * tiling.pitch),
+        (window.size[1], window.dilations[1] * layer.channels),
+    ]
     for start, pixels, repeats in split(layer.out_width, tiling.pixels):
         results = [
-            Result(sum_name(pixel, vector), vector, pixel * layer.outputs + vector * lanes, count)
+            Result(Tile.sum(pixel, vector), vector, pixel * layer.outputs + vector * lanes, count)
             for pixel in range(pixels)
             for vector, count in enumerate(block.counts)
         ]
         with code.loop("x", start, start + pixels * repeats, pixels) as x:
-            epilogue.start(frame, results, block.lane)
-            code(f"const {c_type(layer.weights.dtype)} *filter = filters;")
-            with (
-                code.loop("ky", 0, window.size[0]) as ky,
-                code.loop("kx", 0, 1 if tiling.merges_columns else window.size[1]) as kx,
-            ):
-                run = linear(
-                    "staged",
-                    (y, window.strides[0] * tiling.pitch),
-                    (ky, window.dilations[0] * tiling.pitch),
-                    (x, pixel_step),
-                    (kx, window.dilations[1] * layer.channels),
-                    (block.group, layer.weights.shape[3]),
-                )
-                offsets = [pixel * pixel_step for pixel in range(pixels)]
-                multiply_run(frame, products, run, offsets, len(block.counts), tiling.run_steps)
+            corner = [
+                (y, window.strides[0] * tiling.pitch),
+                (x, pixel_step),
+                (block.group, layer.weights.shape[3]),
+            ]
+            tile = Tile(
+                linear("staged", *corner),
+                [pixel * pixel_step for pixel in range(pixels)],
+                len(block.counts),
+                "filters",
+                layer.weights.dtype,
+                linear("bias", block.lane),
+                runs[:1] if tiling.merges_columns else runs,
+                tiling.run_steps,
+            )
+            multiply(code, products, tile)
             destination = linear(output_row, (x, layer.outputs), block.channel)
             code(f"{c_type(layer.dtype)} *const result = {destination};")
             epilogue.finish(frame, results, block.lane, "result")

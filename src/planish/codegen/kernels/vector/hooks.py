@@ -1,7 +1,11 @@
 """What an instruction set gives the vector kernels: C hooks, and figures for the cost model."""
 
-from dataclasses import dataclass
+from __future__ import annotations
 
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from planish.codegen.code import Code
 from planish.ir.tensor import INT8, DType
 
 
@@ -52,3 +56,51 @@ class Products:
     filter_cycles: float = 0.0
     """Arithmetic that `load_filter` takes from the multiply-adds."""
     load_cycles: float = 0.5
+    filter_hook: str = "load_filter"
+    """The hook that loads weights as they are stored."""
+    assembly: Callable[[Code, Products, Tile], None] | None = None
+    """Writes a whole tile as inline assembly, in place of `broadcast` and the other hooks."""
+
+    def with_staged_filters(self) -> Products:
+        """For weights that are stored in the type of the staged activations."""
+        return replace(self, filter_hook="load", filter_cycles=0.0)
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Sums for some pixels by some vectors of channels. Texts are C pointers; offsets count elements."""
+
+    start: str
+    """The first pixel's first staged activation."""
+    pixels: Sequence[int]
+    """Each pixel's offset from it."""
+    vectors: int
+    filters: str
+    filter_dtype: DType
+    bias: str | None
+    """What the sums start from, if not zero."""
+    runs: Sequence[tuple[int, int]]
+    """The count and the stride of each loop over runs of adjacent activations."""
+    steps: int
+    """The units in a run."""
+
+    @staticmethod
+    def sum(pixel: int, vector: int) -> str:
+        return f"sum{pixel}_{vector}"
+
+    @property
+    def sums(self) -> list[str]:
+        return [
+            self.sum(pixel, vector) for pixel in range(len(self.pixels)) for vector in range(self.vectors)
+        ]
+
+    @property
+    def holds_filters(self) -> bool:
+        """The smaller side of a tile stays in registers during a step, and the other passes through one."""
+        return self.vectors <= len(self.pixels)
+
+    def order(self) -> Iterator[tuple[int, int, bool, bool]]:
+        """One step's products: the pixel, the vector, and whether each is used for the first time."""
+        pairs = [(pixel, vector) for pixel in range(len(self.pixels)) for vector in range(self.vectors)]
+        for pixel, vector in pairs if self.holds_filters else sorted(pairs, key=lambda pair: pair[1]):
+            yield pixel, vector, vector == 0, pixel == 0

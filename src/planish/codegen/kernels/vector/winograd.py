@@ -14,10 +14,11 @@ import numpy as np
 from planish.codegen.code import Code, c_type, linear
 from planish.codegen.frame import Frame
 from planish.codegen.kernels.convolution import Convolution
+from planish.codegen.kernels.vector.blocks import Block, each_block
 from planish.codegen.kernels.vector.epilogue import Epilogue, Result
-from planish.codegen.kernels.vector.hooks import Products
+from planish.codegen.kernels.vector.hooks import Products, Tile
 from planish.codegen.kernels.vector.staging import stage_rows
-from planish.codegen.kernels.vector.tile import Block, each_block, multiply_run, sum_name
+from planish.codegen.kernels.vector.tile import multiply
 from planish.codegen.kernels.vector.tiling import Tiling, register_tiles, split, step_cycles
 from planish.ir.tensor import FLOAT32
 
@@ -79,7 +80,7 @@ class Winograd:
     @cached_property
     def cycles(self) -> float:
         tiling, layer = self.tiling, self.tiling.layer
-        products = replace(tiling.products, filter_cycles=0.0)
+        products = tiling.products.with_staged_filters()
         steps, vectors = layer.channels // products.unit, tiling.group_vectors
         multiplying = sum(
             across * down * 16 * (steps * step_cycles(products, squares, count) + squares * count + 4)
@@ -100,7 +101,9 @@ def winograd_plan(layer: Convolution, products: Products) -> Winograd | None:
         return None
     if layer.channels % products.unit or layer.channels < products.lanes.count * products.unit:
         return None
-    if layer.dtype != FLOAT32 and 4 * 128 * np.abs(layer.filters).sum(axis=1).max() >= 2**31:
+    if layer.dtype != FLOAT32 and (
+        layer.bits > 8 or 4 * 128 * np.abs(layer.filters).sum(axis=1).max() >= 2**31
+    ):
         return None
     one_row = Winograd(Tiling(layer, products, band=2))
     square_bytes = one_row.square_size * products.staged.itemsize
@@ -211,15 +214,19 @@ def _transform_filters(code: Code, plan: Winograd, vectors: int, words: str) -> 
 
 def _multiply(frame: Frame, plan: Winograd, square: str, count: int, vectors: int, totals: str) -> None:
     code, products, channels = frame.code, plan.tiling.products, plan.tiling.layer.channels
-    names = [sum_name(pixel, vector) for pixel in range(count) for vector in range(vectors)]
     with code.loop("plane", 0, 16) as plane:
-        code(f"{products.lanes.name}_sums {', '.join(f'{name} = {{0}}' for name in names)};")
-        filters = linear("planes", (plane, plan.plane_size(vectors)))
-        code(f"const {c_type(products.staged)} *filter = {filters};")
-        start = linear("squares", (square, plan.square_size), (plane, channels))
-        offsets = [pixel * plan.square_size for pixel in range(count)]
-        multiply_run(frame, products, start, offsets, vectors, channels // products.unit, "load")
-        code(*(f"products[{linear(plane, 16 * n)}] = ({totals}){name};" for n, name in enumerate(names)))
+        tile = Tile(
+            linear("squares", (square, plan.square_size), (plane, channels)),
+            [pixel * plan.square_size for pixel in range(count)],
+            vectors,
+            linear("planes", (plane, plan.plane_size(vectors))),
+            products.staged,
+            bias=None,
+            runs=(),
+            steps=channels // products.unit,
+        )
+        multiply(code, products.with_staged_filters(), tile)
+        code(*(f"products[{linear(plane, 16 * n)}] = ({totals}){name};" for n, name in enumerate(tile.sums)))
 
 
 def _transform_output(
@@ -242,7 +249,7 @@ def _transform_output(
                 for column in (0, 1)
             ]
             results = [
-                Result(sum_name(pixel, vector), vector, offset, count) for pixel, offset in enumerate(offsets)
+                Result(Tile.sum(pixel, vector), vector, offset, count) for pixel, offset in enumerate(offsets)
             ]
             epilogue.start(frame, results, block.lane)
             for result, value in zip(results, values, strict=True):
