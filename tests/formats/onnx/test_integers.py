@@ -9,6 +9,7 @@ from onnx.helper import make_node
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 
+from planish.errors import UnsupportedError
 from planish.formats import read_model
 from planish.ir.interpreter import run
 from planish.ir.ops.dot import Weighted
@@ -16,7 +17,7 @@ from planish.ir.ops.unary import Dequantize, Quantize
 from planish.ir.tensor import FLOAT32, INT8, INT16, UINT8
 from tests.support.compiled import check_compiled, snr
 from tests.support.environment import corpus
-from tests.support.onnx_models import imported, make_model, run_onnx_runtime
+from tests.support.onnx_models import imported, make_model, run_node, run_onnx_runtime
 
 SYMMETRIC = {"extra_options": {"ActivationSymmetric": True}}
 RECIPES = {
@@ -225,3 +226,20 @@ def test_weights_with_scales_by_block_stay_float_and_exact():
     assert np.array_equal(
         run(imported(model), {"x": source})["y"], run_onnx_runtime(model, {"x": source})["y"]
     )
+
+
+def test_a_resize_of_stored_integers_stays_integer():
+    source = np.random.default_rng(0).integers(0, 256, (1, 2, 3, 3), np.uint8)
+    node = make_node("Resize", ["x", "", "scales"], ["y"], mode="linear")
+    model = make_model([node], {"x": source}, constants={"scales": np.float32([1, 1, 2, 2])})
+    graph = imported(model)
+    assert FLOAT32 not in {tensor.dtype for tensor in graph.activations}
+    real = run_node("Resize", np.float32(source), None, np.float32([1, 1, 2, 2]), mode="linear")
+    assert np.abs(run(graph, {"x": source})["y"] - real).max() <= 1
+
+
+def test_a_uint16_activation_is_never_read_as_plain_numbers():
+    nodes = [make_node("QuantizeLinear", ["x", "s", "z"], ["a"]), make_node("Cast", ["a"], ["y"], to=1)]
+    model = make_model(nodes, {"x": (3,)}, constants={"s": np.float32(1), "z": np.uint16(5)}, opset=21)
+    with pytest.raises(UnsupportedError, match="Tensor a has type uint16"):
+        read_model(model)

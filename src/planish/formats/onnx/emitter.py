@@ -46,6 +46,8 @@ class Draft:
 
     nodes: list[Node] = field(default_factory=list)
     steps: dict[Tensor, Steps] = field(default_factory=dict)
+    shifted: set[Tensor] = field(default_factory=set)
+    """The uint16 activations, which are held as int16 less 32,768. Only a DequantizeLinear may read one."""
     stored_bytes: int = 0
     computed_bytes: int = 0
     work: int = 0

@@ -11,6 +11,15 @@ from planish.ir.tensor import Tensor
 FIRST_OPSET = 7
 LAST_OPSET = 29
 
+ONNX_OBJECTIONS = (
+    onnx.checker.ValidationError,
+    onnx.defs.SchemaError,
+    onnx.shape_inference.InferenceError,
+    RuntimeError,
+    ValueError,
+)
+"""What the `onnx` package raises for a node that it does not accept."""
+
 STANDARD_BODIES = frozenset(
     {
         "AffineGrid",
@@ -63,17 +72,17 @@ def standard_body(node: onnx.NodeProto, opset: int, inputs: Sequence[Tensor | No
     context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset}
     try:
         onnx.checker.check_node(node, context)
-    except onnx.checker.ValidationError as error:
-        raise Refusal(str(error).splitlines()[0]) from None
-    schema: Any = onnx.defs.get_schema(node.op_type, opset)  # Its stubs leave out the functions.
-    body: onnx.FunctionProto
-    if schema.has_function:
-        body = onnx.FunctionProto.FromString(schema.get_function_with_opset_version(opset))
-    else:
-        types = [(type_of(t) if t else onnx.TypeProto()).SerializeToString() for t in inputs]
-        body = onnx.FunctionProto.FromString(
-            schema.get_context_dependent_function_with_opset_version(opset, node.SerializeToString(), types)
-        )
+        schema: Any = onnx.defs.get_schema(node.op_type, opset)  # Its stubs leave out the functions.
+        if schema.has_function:
+            data = schema.get_function_with_opset_version(opset)
+        else:
+            types = [(type_of(t) if t else onnx.TypeProto()).SerializeToString() for t in inputs]
+            data = schema.get_context_dependent_function_with_opset_version(
+                opset, node.SerializeToString(), types
+            )
+    except ONNX_OBJECTIONS as error:
+        raise Refusal(str(error).splitlines()[0].rstrip(".")) from None
+    body: onnx.FunctionProto = onnx.FunctionProto.FromString(data)
     support(bool(body.node), "the standard gives no definition for these inputs")
     body.attribute_proto.extend(a.default_value for a in schema.attributes.values() if a.default_value.name)
     return body

@@ -7,7 +7,7 @@ from onnx import helper
 
 from planish.errors import PlanishError
 from planish.formats import limits
-from planish.formats.onnx.functions import type_of
+from planish.formats.onnx.functions import ONNX_OBJECTIONS, type_of
 from planish.formats.onnx.session import Session
 from planish.ir.graph import Node
 from planish.ir.ops.foreign import Foreign
@@ -71,7 +71,7 @@ class Wrapper:
         """Takes each output's type from the first source that knows its whole shape."""
         try:
             inferred = {v.name: v.type for v in onnx.shape_inference.infer_shapes(alone).graph.output}
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
+        except ONNX_OBJECTIONS:
             inferred = {}
         of_runtime = _runtime_types(alone) if alone.graph.node[0].domain.startswith("com.microsoft") else {}
         for value in alone.graph.output:

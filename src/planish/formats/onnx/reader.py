@@ -46,6 +46,7 @@ def read_onnx(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]], outpu
     inputs = _inputs({name: kind for name, kind in declared.items() if name not in unused}, shapes)
     scope = _Scope(ChainMap(values | inputs), functions.opsets_of(model.opset_import))
     results = dict(zip(wanted, reader.walk(source.node, scope, wanted), strict=True))
+    reader.refuse_shifted(results)
     for value in source.output:
         if value.name in results and results[value.name] not in reader.wrapper.placeholders:
             _check_output(value, results[value.name])
@@ -128,6 +129,14 @@ class _Reader:
             constants[sparse.values.name] = Tensor.constant(sparse.values.name, decode(sparse))
         return constants
 
+    def refuse_shifted(self, tensors: Mapping[str, Tensor]) -> None:
+        for name, tensor in tensors.items():
+            if tensor in self.draft.shifted:
+                raise UnsupportedError(
+                    f"Tensor {name} has type uint16, which Planish reads only between a QuantizeLinear and a"
+                    " DequantizeLinear with one scale. Quantize the model to int16."
+                )
+
     def walk(self, nodes: Sequence[onnx.NodeProto], scope: _Scope, wanted: Sequence[str]) -> list[Tensor]:
         limits.check_nesting(scope.depth)
         order = running_order(nodes, wanted, scope.values)
@@ -146,6 +155,8 @@ class _Reader:
         first = len(self.draft.nodes)
         inputs = {source: scope.values[source] for source in reads(node)}
         used_outputs = [index for index, output in enumerate(node.output) if output in used]
+        if not node.op_type.endswith("DequantizeLinear"):
+            self.refuse_shifted(inputs)
         follows = not self.wrapper.placeholders.keys().isdisjoint(inputs.values())
         try:
             with np.errstate(all="ignore"):
@@ -153,6 +164,7 @@ class _Reader:
             return {node.output[index]: results[index] for index in used_outputs}
         except Refusal as refusal:
             del self.draft.nodes[first:]
+            self.refuse_shifted(inputs)
             cause = not (follows and self._has_lowering(node))
             foreign = self.wrapper.wrap(name, node, scope.opsets, inputs, str(refusal), cause)
             self.draft.nodes.append(foreign)

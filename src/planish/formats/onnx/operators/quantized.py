@@ -64,7 +64,10 @@ def _quantize(
     dtype, real = zero_point.dtype, site.cast(real, FLOAT32)
     limits = _limits(dtype)
     if (grid := _grid(scale, zero_point)) and not real.is_constant:
-        return site.emit(Quantize(), real, dtype=INT16 if dtype == _UINT16 else dtype, grid=grid)
+        stored = site.emit(Quantize(), real, dtype=INT16 if dtype == _UINT16 else dtype, grid=grid)
+        if dtype == _UINT16:
+            site.draft.shifted.add(stored)
+        return stored
     step, zero = (_spread(site, site.cast(p, FLOAT32), real, axis, block) for p in (scale, zero_point))
     levels = site.clip(site.add(site.unary(Function.ROUND, site.divide(real, step)), zero), *limits)
     return site.cast(levels, INT8 if narrow_bits(dtype) and not levels.is_constant else dtype)
@@ -73,10 +76,7 @@ def _quantize(
 def _dequantize(site: Site, first: int, axis: int = 1, block: int = 0) -> Tensor:
     """Input `first`, by the scale and the zero point that follow it."""
     stored, scale = site.stored(first), site.input(first + 1)
-    zero_point = _zero_point(site, first + 2, stored.dtype)
-    # Without a zero point, nothing here tells whether a 16-bit activation is signed in the file.
-    ambiguous = stored.dtype == INT16 and stored.zero_point != 0 and not site.has_input(first + 2)
-    support(not ambiguous, "it has no zero point, though its 16-bit input was made with one")
+    zero_point = _zero_point(site, first + 2, _UINT16 if stored in site.draft.shifted else stored.dtype)
     if (grid := _grid(scale, zero_point)) and not stored.is_constant:
         return site.emit(Dequantize(), site.cast(stored, stored.dtype, grid))
     support(

@@ -11,7 +11,8 @@ from planish.formats.onnx.emitter import support
 from planish.formats.onnx.site import Lowering, Site, all_from_start
 from planish.ir.graph import require
 from planish.ir.ops.interpolate import Interpolate
-from planish.ir.tensor import FLOAT32, Array, Tensor
+from planish.ir.ops.unary import Dequantize, Quantize
+from planish.ir.tensor import FLOAT32, INT8, UINT8, Array, Grid, Tensor
 
 _TRANSFORMS = (
     "half_pixel",
@@ -126,8 +127,17 @@ def _stretches(site: Site, source: Tensor, crops: bool) -> dict[int, _Stretch]:
 
 
 def _resize(site: Site) -> Tensor:
-    source = site.stored()
-    mode = site.choice("mode", "nearest", "linear", "bilinear", "cubic")
+    """Integers are interpolated as real numbers, and rounded to the nearest."""
+    source, mode = site.stored(), site.choice("mode", "nearest", "linear", "bilinear", "cubic")
+    if mode == "nearest" or source.dtype == FLOAT32:
+        return _resized(site, source, mode)
+    support(source.dtype in (INT8, UINT8), f"it interpolates {source.dtype}")
+    grid = source.grid or Grid.of(1)
+    real = _resized(site, site.emit(Dequantize(), site.cast(source, source.dtype, grid)), mode)
+    return site.cast(site.emit(Quantize(), real, dtype=source.dtype, grid=grid), source.dtype, source.grid)
+
+
+def _resized(site: Site, source: Tensor, mode: str) -> Tensor:
     transform = (
         site.choice("coordinate_transformation_mode", *_TRANSFORMS) if site.opset >= 11 else "asymmetric"
     )
@@ -138,12 +148,12 @@ def _resize(site: Site) -> Tensor:
     )
     crops = transform == "tf_crop_and_resize"
     stretches = _stretches(site, source, crops)
-    support(mode == "nearest" or source.dtype == FLOAT32, f"it interpolates {source.dtype}")
+    support(not crops or source.dtype == site.stored().dtype, "it crops and interpolates integers")
 
     # An image is resized channels-last, as its convolutions want it, so that whole pixels move together.
     is_image = source.rank == 4 and (1 not in stretches or stretches[1].scale == 1)
     order = [0, 2, 3, 1] if is_image else list(range(source.rank))
-    result = site.transpose(site.input() if crops else source, order)
+    result = site.transpose(site.cast(source, source.dtype) if crops else source, order)
     # Shrinking comes first, and of equal growths the innermost, whose short runs are the slowest to copy.
     for original, stretch in sorted(stretches.items(), key=lambda pair: (pair[1].scale, -pair[0])):
         if stretch.scale == 1 and stretch.region == (0, 1):
