@@ -32,7 +32,8 @@ def measure_sensitivity(
     All else stays float, so the error is that layer's own, and the errors of several layers add up.
     """
     reference, errors = recipe.reference, {}
-    for fit, _ in fit_layers(reference, recipe.with_wide_weights().convert(), samples, recipe.options):
+    wide = replace(recipe, options=replace(recipe.options, weight_bits=8, layer_bits={})).convert()
+    for fit, _ in fit_layers(reference, wide, samples, recipe.options):
         errors[fit.exact.name] = own = dict.fromkeys(allowed[fit.exact.name], 0.0)
         for bits in own.keys() - {8} if len(own) > 1 else ():
             scores = judge.score(_with_constants(reference, fit.exact, fit.round(bits, recipe.options)))
