@@ -24,7 +24,7 @@ def random_layers(seed, count, dtype=INT8):
 
     for _ in range(count):
         is_depthwise = pick(False, False, True)
-        size = pick(3, 3, 3, (2, 5)) if is_depthwise else pick(1, 1, 3, (3, 1), (2, 4))
+        size = pick(3, 3, 3, (2, 5), (3, 1), 1) if is_depthwise else pick(1, 1, 3, (3, 1), (2, 4))
         stride, dilation = pick(1, 1, 2, (1, 3)), pick(1, 1, 1, 2)
         channels = pick(2, 3, 4, 8, 9, 12, 28, 70, 260 if is_depthwise else 1)
         shape = (pick(1, 1, 1, 2), pick(1, 2, 5), pick(1, 2, 5, 8, 19, 33), channels)
@@ -32,11 +32,11 @@ def random_layers(seed, count, dtype=INT8):
         options = {
             "stride": stride,
             "dilation": dilation,
-            "padding": pick("same", "same", ((2, 2), (4, 4)) if size == (2, 5) else "same", ((4, 1), (2, 6))),
+            "padding": pick("same", "same", "same", ((4, 1), (2, 6))),
             "activation": pick("relu", "relu", "each", "bounded", None),
             "zero_point": pick(None, -128, 0),
             "bits": pick(8, 8, 8, 4, 3, 2),
-            "gain": pick(1.0, 1.0, 1.0, 0.02, 20.0),
+            "gain": pick(1.0, 1.0, 1.0, 0.02, 20.0, 1e-6),
             "dead": pick(False, False, False, True),
         }
         if is_depthwise:

@@ -9,6 +9,7 @@ from planish.codegen.frame import Frame
 from planish.codegen.kernels.convolution import Convolution
 from planish.codegen.kernels.epilogue import requantized
 from planish.codegen.kernels.patches import Pixels
+from planish.ir.arithmetic import Requantization
 from planish.ir.tensor import INT8, Array
 
 BLOCK = 16
@@ -16,6 +17,11 @@ FINISH_PARAMETERS = ("int8_t *result", "const int32_t *sums", "const int32_t *ch
 
 Finisher = Callable[[Frame, Convolution, Array], tuple[str, Array]]
 """Given the bias, defines a function that requantizes sums to int8. Gives its name, and its constants."""
+
+
+def right_shifts(scale: Requantization) -> Array:
+    """Each channel's shift to the right. A multiplier of zero gets one that leaves nothing."""
+    return np.where(scale.multiplier == 0, 32, -scale.shift)
 
 
 def finish_in_c(frame: Frame, layer: Convolution, bias: Array) -> tuple[str, Array]:

@@ -14,36 +14,34 @@ from planish.codegen.kernels.blocks import Finisher, finish_in_blocks
 from planish.codegen.kernels.convolution import Convolution
 from planish.codegen.kernels.narrow import fetch_narrow, fetchable
 from planish.codegen.targets.target import Goal
-from planish.ir.graph import Node
+from planish.ir.tensor import Array
 
 _MOST_TAPS = 81
 """The list is on the stack."""
+BLOCK_PARAMETERS = (
+    "int32_t *sums",
+    "const void *packed",
+    "const void *const *taps",
+    "int32_t channel",
+    "int32_t end",
+)
 
-MultiplyFour = Callable[[Frame, Code, str], None]
-"""Writes the C that adds the four int8 at `pixel`, times the four at the given address, to sum0 to sum3."""
+BlockSummer = Callable[[Frame, Convolution], tuple[str, Array]]
+"""Defines a function that sums the taps of the channels up to `end`. Gives its name, and its weights."""
 
 
-def tapped_kernel(
-    node: Node, layer: Convolution, goal: Goal, finisher: Finisher, multiply_four: MultiplyFour | None = None
-) -> Kernel | None:
+def tapped_kernel(layer: Convolution, goal: Goal, summer: BlockSummer, finisher: Finisher) -> Kernel | None:
     if layer.depth > _MOST_TAPS:
         return None
-    return Kernel(partial(_depthwise, layer, goal, finisher, multiply_four))
+    return Kernel(partial(_depthwise, layer, goal, summer, finisher))
 
 
-def _depthwise(
-    layer: Convolution, goal: Goal, finisher: Finisher, multiply_four: MultiplyFour | None, frame: Frame
-) -> None:
-    code = frame.code
-    # A core without the hook has too few registers for several sums, except to share a fetch of weights.
-    most = 4 if multiply_four else 2 if layer.bits <= 4 else 1
-    tile = math.gcd(layer.channels, most)
-    ordered = layer.weights.reshape(-1, tile, layer.depth).transpose(0, 2, 1)
-    weights = frame.constant("weights", fetchable(ordered, layer.bits), 4)
-    name = frame.unit.share("planish_depthwise", _block_function(frame, layer, goal, tile, multiply_four))
+def _depthwise(layer: Convolution, goal: Goal, summer: BlockSummer, finisher: Finisher, frame: Frame) -> None:
+    code, (name, packed) = frame.code, summer(frame, layer)
+    weights = frame.constant("weights", packed, 4)
 
     def fill(first: str) -> None:
-        code(f"{name}(sums[0], taps, {weights}, {first}, {linear(first, 'count')});")
+        code(f"{name}(sums[0], {weights}, taps, {first}, {linear(first, 'count')});")
 
     for pixels in patches.each_pixels(frame, layer, 1):
         code(f"const void *taps[{layer.depth}];")
@@ -67,36 +65,25 @@ def _list_taps(frame: Frame, layer: Convolution, goal: Goal, y: str, x: str) -> 
             code(f"taps[{linear((ky, width), kx)}] = {patches.run_address(frame, layer, 'row', column)};")
 
 
-def _block_function(
-    frame: Frame, layer: Convolution, goal: Goal, tile: int, multiply_four: MultiplyFour | None
-) -> str:
+def sum_block_in_c(frame: Frame, layer: Convolution, together: int) -> tuple[str, Array]:
+    """The summer for any types and widths. It keeps at most `together` sums in registers."""
     code, element, narrow = Code(), c_type(layer.dtype), layer.bits <= 4
-    lanes = range(tile)
-
-    def multiply(tap: str) -> None:
-        code(f"const {element} *const pixel = (const {element} *)taps[{tap}] + channel;")
-        at = linear(("channel", layer.depth), (tap, tile))
-        if multiply_four and tile == 4 and not narrow and element == "int8_t":
-            multiply_four(frame, code, linear("filter", (tap, tile)))
-            return
-        if narrow:
-            factors = fetch_narrow(code, at, layer.bits, tile)
-        else:
-            factors = [f"filter[{linear((tap, tile), n)}]" for n in lanes]
-        code(*(f"sum{n} += pixel[{n}] * {factors[n]};" for n in lanes))
-
+    tile = math.gcd(layer.channels, together)
     code(f"/* Sums {layer.depth} taps of the channels from `channel` to `end`. */")
-    code("static __attribute__((noinline)) void @NAME@(")
+    code("static __attribute__((noinline)) void @NAME@(", f"    {', '.join(BLOCK_PARAMETERS)})")
     stored = "uint8_t" if narrow else "int8_t"
-    code(
-        f"    int32_t *sums, const void *const *taps, const {stored} *weights, int32_t channel, int32_t end)"
-    )
     with code.block(), code.block(f"for (; channel < end; channel += {tile})"):
-        code("int32_t " + ", ".join(f"sum{n} = 0" for n in lanes) + ";")
-        if not narrow:
-            code(f"const int8_t *const filter = weights + channel * {layer.depth};")
-        unrolled = goal != "size" and layer.depth <= 25 and not narrow
-        for tap in patches.turns(code, "tap", layer.depth, unrolled=unrolled):
-            multiply(tap)
-        code(*(f"*sums++ = sum{n};" for n in lanes))
-    return code.text()
+        code(f"const {stored} *const weights = (const {stored} *)packed;")
+        code("int32_t " + ", ".join(f"sum{n} = 0" for n in range(tile)) + ";")
+        # Given several sums written out, gcc loads everything first and spills it.
+        for tap in patches.turns(code, "tap", layer.depth, unrolled=tile == 1 and layer.depth <= 9):
+            code(f"const {element} *const pixel = (const {element} *)taps[{tap}] + channel;")
+            at = linear(("channel", layer.depth), (tap, tile))
+            if narrow:
+                factors = fetch_narrow(code, at, layer.bits, tile)
+            else:
+                factors = [f"weights[{linear(at, n)}]" for n in range(tile)]
+            code(*(f"sum{n} += pixel[{n}] * {factor};" for n, factor in enumerate(factors)))
+        code(*(f"*sums++ = sum{n};" for n in range(tile)))
+    ordered = layer.weights.reshape(-1, tile, layer.depth).transpose(0, 2, 1)
+    return frame.unit.share("planish_depthwise", code.text()), fetchable(ordered, layer.bits)

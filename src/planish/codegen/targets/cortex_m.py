@@ -6,7 +6,7 @@ from functools import partial
 from planish.codegen.frame import Kernel
 from planish.codegen.kernels.convolution import Convolution
 from planish.codegen.kernels.scalar_layers import pool_kernel, sum_kernel
-from planish.codegen.kernels.tapped_depthwise import tapped_kernel
+from planish.codegen.kernels.tapped_depthwise import sum_block_in_c, tapped_kernel
 from planish.codegen.targets.target import Chooser, Goal, Target
 from planish.codegen.targets.thumb import dsp_depthwise, dsp_dot, dsp_layers, m0_dot, m0_scaling
 from planish.ir.graph import Node
@@ -23,6 +23,12 @@ def _weighted(full: _LayerChooser, depthwise: _LayerChooser, node: Node, goal: G
     if layer.is_depthwise:
         return depthwise(node, layer, goal)
     return full(node, layer, goal) if layer.groups == 1 else None
+
+
+def _m0_depthwise(node: Node, layer: Convolution, goal: Goal) -> Kernel | None:
+    """There are registers for one sum. A second is worth its spills where two share a fetch of weights."""
+    summer = partial(sum_block_in_c, together=2 if layer.bits <= 4 else 1)
+    return tapped_kernel(layer, goal, summer, m0_scaling.finisher)
 
 
 DSP_CHOOSERS: tuple[Chooser, ...] = (
@@ -56,11 +62,7 @@ CORTEX_M0 = Target(
     "Arm Cortex-M0 and M0+, with no unaligned access",
     "cortex-m",
     ("-mcpu=cortex-m0", "-mthumb", "-mfloat-abi=soft"),
-    choosers=(
-        partial(_weighted, m0_dot.convolution_kernel, partial(tapped_kernel, finisher=m0_scaling.finisher)),
-        sum_kernel,
-        pool_kernel,
-    ),
+    choosers=(partial(_weighted, m0_dot.convolution_kernel, _m0_depthwise), sum_kernel, pool_kernel),
     guard="defined(__GNUC__) && defined(__thumb__)",
     channel_multiple=4,
     call_cost=25.0,

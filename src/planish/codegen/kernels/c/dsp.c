@@ -34,19 +34,6 @@ PLANISH_INLINE int32_t planish_add_halves(int32_t sum, uint32_t halves)
     return sum;
 }
 
-/* Adds the product of the two low halves, or of the two high halves, to a sum. */
-PLANISH_INLINE int32_t planish_add_low(int32_t sum, uint32_t left, uint32_t right)
-{
-    __asm__("smlabb %0, %1, %2, %0" : "+r"(sum) : "r"(left), "r"(right));
-    return sum;
-}
-
-PLANISH_INLINE int32_t planish_add_high(int32_t sum, uint32_t left, uint32_t right)
-{
-    __asm__("smlatt %0, %1, %2, %0" : "+r"(sum) : "r"(left), "r"(right));
-    return sum;
-}
-
 /* The greater of each two signed bytes. */
 PLANISH_INLINE uint32_t planish_max_bytes(uint32_t left, uint32_t right)
 {

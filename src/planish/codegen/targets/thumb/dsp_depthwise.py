@@ -7,17 +7,18 @@ column is loaded once and added to the three outputs that it belongs to.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
-from planish.codegen.code import Code
 from planish.codegen.frame import Frame, Kernel
 from planish.codegen.kernels import patches
 from planish.codegen.kernels.convolution import Convolution
-from planish.codegen.kernels.tapped_depthwise import tapped_kernel
+from planish.codegen.kernels.tapped_depthwise import BLOCK_PARAMETERS, sum_block_in_c, tapped_kernel
 from planish.codegen.targets.target import Goal
-from planish.codegen.targets.thumb.assembly import Assembly, listed, unrolling
+from planish.codegen.targets.thumb.assembly import REGISTERS, Assembly, listed, unrolling
 from planish.codegen.targets.thumb.dsp_scaling import Scaling, choose_scaling, clamp, finisher
+from planish.codegen.targets.thumb.dsp_weights import FILTERS, Packing
 from planish.ir.graph import Node
 from planish.ir.tensor import INT8, Array
 
@@ -33,6 +34,7 @@ _START, _HIGH, _LOOP_END, _LOCALS = "[sp, #8]", "[sp, #12]", "[sp, #16]", 20
 _CONSTANTS = f"[sp, #{_LOCALS + 36}]"
 """The caller's two arguments, behind nine saved registers: the next channel's constants, and their end."""
 _LARGEST_IMMEDIATE = 4095
+_WITHOUT_SUM = {"smlad": "smuad", "smlabb": "smulbb", "smlatt": "smultt"}
 
 
 def depthwise_kernel(node: Node, layer: Convolution, goal: Goal) -> Kernel | None:
@@ -46,16 +48,46 @@ def depthwise_kernel(node: Node, layer: Convolution, goal: Goal) -> Kernel | Non
     bits = 8 if layer.bits > 4 else layer.bits
     if slides and goal != "size" and (scaling := choose_scaling(layer, 16 - bits)):
         return Kernel(partial(_depthwise, _Slider(layer, scaling, bits)))
-    return tapped_kernel(node, layer, goal, finisher, _multiply_four)
+    return tapped_kernel(layer, goal, _sum_block, finisher)
 
 
-def _multiply_four(frame: Frame, code: Code, weights: str) -> None:
-    frame.use("dsp")
-    code(f"const uint32_t values = planish_load(pixel), factors = planish_load({weights});")
-    for first, half in enumerate(("even", "odd")):
-        code(f"const uint32_t {half} = planish_{half}(values), {half}_factors = planish_{half}(factors);")
-        for lane, part in ((first, "low"), (first + 2, "high")):
-            code(f"sum{lane} = planish_add_{part}(sum{lane}, {half}, {half}_factors);")
+def _sum_block(frame: Frame, layer: Convolution) -> tuple[str, Array]:
+    """Four channels at a time. Two taps' words are regrouped by channel, so that SMLAD takes both."""
+    if layer.dtype != INT8 or layer.bits <= 4 or layer.channels % FILTERS:
+        return sum_block_in_c(frame, layer, FILTERS)
+    assembly, packing, sums = Assembly(), Packing(8, 1), REGISTERS[-FILTERS:]
+    pairs, has_odd_tap = divmod(layer.depth, 2)
+    assembly("push {r4-r11, lr}", f"mov r4, #{layer.depth}", "mla r1, r3, r4, r1", "1:")
+
+    def add(index: int, instruction: str, weight: str, *, is_first: bool) -> None:
+        operands = f"{sums[index]}, r4, {weight}"
+        assembly(
+            f"{_WITHOUT_SUM[instruction]} {operands}"
+            if is_first
+            else f"{instruction} {operands}, {sums[index]}"
+        )
+
+    weights = packing.unpack(assembly, ("r7", "r8", "r9"), pairs)
+    for pair in range(pairs):
+        assembly(f"ldrd r4, r5, [r2, #{8 * pair}]", "ldr r4, [r4, r3]", "ldr r5, [r5, r3]")
+        assembly("pkhbt r6, r4, r5, lsl #16", "pkhtb r5, r5, r4, asr #16")
+        for index, weight in islice(weights, FILTERS):
+            assembly(f"sxtb16 r4, {'r6' if index < 2 else 'r5'}{', ror #8' if index % 2 else ''}")
+            add(index, "smlad", weight, is_first=pair == 0)
+    if has_odd_tap:
+        assembly(f"ldr r5, [r2, #{8 * pairs}]", "ldm r1!, {r7}", "ldr r5, [r5, r3]")
+        for index, rotation in enumerate(("", ", ror #8")):
+            assembly(f"sxtb16 r4, r5{rotation}", f"sxtb16 r6, r7{rotation}")
+            add(index, "smlabb", "r6", is_first=pairs == 0)
+            add(index + 2, "smlatt", "r6", is_first=pairs == 0)
+    assembly(f"stm r0!, {listed(sums)}", "ldr r4, [sp, #36]", "adds r3, #4", "cmp r3, r4", "bne 1b")
+    assembly("pop {r4-r11, pc}")
+    tiles = layer.filters.reshape(-1, FILTERS, layer.depth)
+    words = [packing.encode(tiles, np.arange(2 * pairs))] if pairs else []
+    if has_odd_tap:
+        words.append(tiles[..., -1].astype(np.int8).view("<u4"))
+    summary = f"Sums {layer.depth} taps of the channels from `channel` to `end`."
+    return assembly.define(frame, "depthwise", summary, "void", BLOCK_PARAMETERS), np.hstack(words)
 
 
 @dataclass

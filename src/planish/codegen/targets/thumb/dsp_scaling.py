@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from planish.codegen.frame import Frame
-from planish.codegen.kernels.blocks import FINISH_PARAMETERS, finish_in_c
+from planish.codegen.kernels.blocks import FINISH_PARAMETERS, finish_in_c, right_shifts
 from planish.codegen.kernels.cheap_forms import (
     AccumulatorRange,
     never_wraps,
@@ -74,9 +74,10 @@ def choose_scaling(layer: Convolution, shift: int) -> Scaling | None:
     if line := _fit_line(requantization, reach, bias, max(shift, 8)):
         return line
     largest = int(max(-reach[0].min(), reach[1].max()))
-    if largest << shift >= 2**31 or requantization.shift.max() >= 0:
+    shifts = right_shifts(requantization)
+    if largest << shift >= 2**31 or shifts.min() < 1:
         return None
-    words = np.stack([wrap32(2 * requantization.multiplier), -requantization.shift], axis=1)
+    words = np.stack([wrap32(2 * requantization.multiplier), shifts], axis=1)
     return TwoRoundings(bias, 0, words, requantization.zero_point)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from planish.codegen.frame import Frame
-from planish.codegen.kernels.blocks import FINISH_PARAMETERS, finish_in_c
+from planish.codegen.kernels.blocks import FINISH_PARAMETERS, finish_in_c, right_shifts
 from planish.codegen.kernels.convolution import Convolution
 from planish.codegen.targets.thumb.assembly import Assembly
 from planish.ir.tensor import Array
@@ -13,7 +13,8 @@ def finisher(frame: Frame, layer: Convolution, bias: Array) -> tuple[str, Array]
     """A channel's third word holds its shift in the low byte, and its upper bound in the high half."""
     scale = layer.requantization
     assert scale is not None
-    if scale.shift.max() >= 0:
+    shifts = right_shifts(scale)
+    if shifts.min() < 1:
         return finish_in_c(frame, layer, bias)
     low, is_positive = scale.low - scale.zero_point, scale.low >= scale.zero_point
     assembly = Assembly()
@@ -37,7 +38,7 @@ def finisher(frame: Frame, layer: Convolution, bias: Array) -> tuple[str, Array]
     assembly("asrs r6, r6, #16", "cmp r3, r6", "ble 2f", "movs r3, r6", "2:")
     assembly(f"adds r3, #{scale.zero_point % 256}", "3:", "strb r3, [r0]", "adds r0, #1", "cmp r0, r12")
     assembly("bne 1b", "pop {r4-r7, pc}", "4:", f"movs r3, #{scale.low % 256}", "b 3b")
-    third = (scale.high - scale.zero_point) << 16 | (is_positive - scale.shift)
+    third = (scale.high - scale.zero_point) << 16 | (shifts + is_positive)
     name = assembly.define(frame, "finish", "Requantizes sums to int8.", "void", FINISH_PARAMETERS)
     return name, np.column_stack([bias, scale.multiplier, third])
 
