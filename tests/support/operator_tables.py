@@ -18,6 +18,7 @@ TFLITE_FAMILIES = {
     "elementwise": "Arithmetic and logic",
     "movement": "Shapes",
     "indexing": "Indexing",
+    "detection": "Detection",
     "control": "Variables and control flow",
 }
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import flatbuffers
 import numpy as np
 import tflite
+from flatbuffers import flexbuffers
 
 
 @dataclass(eq=False)
@@ -30,7 +31,10 @@ class Subgraph:
     operators: list = field(default_factory=list)
 
     def add(self, name, inputs, outputs, options=None, **fields):
-        """`options` names the table without its suffix, as in "Conv2D"; `fields` are in snake case."""
+        """`options` names the table without its suffix, as in "Conv2D"; `fields` are in snake case.
+
+        Fields without a table are a custom operator's.
+        """
         self.operators.append((name, inputs, outputs, options, fields))
 
 
@@ -111,6 +115,9 @@ def _subgraph(builder, graph, buffers, codes):
             outputs=listed(outputs),
             builtin_options_type=options and getattr(tflite.BuiltinOptions, f"{options}Options"),
             builtin_options=options and _table(builder, f"{options}Options", **fields),
+            custom_options=None
+            if options or not fields
+            else np.frombuffer(flexbuffers.Dumps(fields), np.uint8),
         )
         for name, inputs, outputs, options, fields in graph.operators
     ]

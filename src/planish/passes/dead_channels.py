@@ -166,7 +166,8 @@ def _regrouped(mask: Array, width: int) -> Array:
 
 def _foldable(node: Node, source: _Span) -> Array:
     """The constant input channels that add the same to every sum, at the borders too."""
-    return source.is_constant & ((source.low == node.input.zero_point) | (not _is_padded(node)))
+    is_zero: Array = source.low == node.input.zero_point
+    return source.is_constant & is_zero if _is_padded(node) else source.is_constant
 
 
 def _needed_channels(graph: Graph, spans: _Spans) -> dict[Tensor, Array]:

@@ -8,6 +8,7 @@ from planish.ir.ops.foreign import require_supported, unsupported
 from planish.ir.tensor import INT8, UINT8
 from tests.support.tflite_cases import random_model
 from tests.support.tflite_cases.draft import ACTIVATIONS, Draft
+from tests.support.tflite_cases.layers import detection
 
 
 def _dense(net, source, weights=None, **options):
@@ -116,6 +117,17 @@ def test_a_variable_changes_only_when_its_branch_is_taken():
     steps = [([1, 2], False), ([3, 4], True), ([5, 6], False)]
     seen = [interpreter.run({x.name: value, taken.name: flag})[y.name].tolist() for value, flag in steps]
     assert seen == [[0, 0], [3, 4], [3, 4]]
+
+
+def test_a_detector_counts_only_boxes_that_reach_the_threshold_and_zeroes_the_rest():
+    net = Draft("FLOAT32")
+    detection(net, least_score=0.5)
+    graph = read_tflite(net.finish())
+    offsets, scores = (np.zeros(tensor.shape) for tensor in graph.inputs.values())
+    scores[0, 7, -1] = 0.5
+    boxes, _, best, count = run(graph, dict(zip(graph.inputs, (offsets, scores), strict=True))).values()
+    assert (count.tolist(), best[0, :2].tolist()) == ([1], [0.5, 0])
+    assert boxes[0, 0].all() and not boxes[0, 1:].any()
 
 
 def test_a_subgraph_that_calls_itself_is_refused():

@@ -21,6 +21,7 @@ CASES = {
     **_plain(TYPES, layers.conv, layers.depthwise_conv, layers.transpose_conv, layers.fully_connected),
     **_plain(TYPES, layers.residual_block, layers.batch_matmul, layers.global_mean),
     **_plain(_BYTES_AND_FLOATS, layers.lstm, layers.svdf),
+    **_plain(_FLOATS, layers.detection),
     **_named(TYPES, layers.pool, "AVERAGE_POOL_2D MAX_POOL_2D"),
     **_named(_FLOATS, layers.pool, "L2_POOL_2D"),
     **_named(TYPES, arithmetic.binary, "ADD SUB MUL"),

@@ -182,3 +182,21 @@ def svdf(net):
     output = sums(net, source, (batch, units), 4 * rank * length)
     inputs = [source, filters, over_time, offsets, history]
     net.add("SVDF", inputs, output, "SVDF", rank=rank, fused_activation_function=net.activation())
+
+
+def detection(net, least_score=-9.0):
+    """There are boxes enough to fill the outputs, whose unused rows TFLite Micro does not write."""
+    boxes, classes, count = 24, net.integer(1, 3), net.integer(2, 3)
+    anchors = np.hstack([net.random.uniform(0, 1, (boxes, 2)), net.random.uniform(0.3, 0.5, (boxes, 2))])
+    offsets, scores = net.input((1, boxes, 4)), net.input((1, boxes, classes + net.integer(0, 1)))
+    net.add(
+        "TFLite_Detection_PostProcess",
+        [offsets, scores, net.constant(anchors, "FLOAT32")],
+        [net.value(shape) for shape in ((1, count, 4), (1, count), (1, count), (1,))],
+        max_detections=count,
+        max_classes_per_detection=1,
+        num_classes=classes,
+        nms_score_threshold=least_score,
+        nms_iou_threshold=net.between(0.05, 0.3),
+        **{"y_scale": 10.0, "x_scale": 8.0, "h_scale": 5.0, "w_scale": 6.0},
+    )

@@ -12,6 +12,7 @@ from typing import Any
 import flatbuffers
 import numpy as np
 import tflite
+from flatbuffers import flexbuffers
 
 from planish.errors import PlanishError, UnsupportedError
 from planish.formats.limits import check_nodes
@@ -29,6 +30,8 @@ _OPTIONS = enum_names(tflite.BuiltinOptions)
 _TYPES = enum_names(tflite.TensorType) | {19: "INT2", 20: "UINT4"}
 _NUMPY_TYPES = ("FLOAT16", "FLOAT32", "INT8", "UINT8", "INT16", "INT32", "INT64", "BOOL")
 _EXTERNAL_BUFFER_SLOT = 24
+_CUSTOM_OPERATORS = {"TFLite_Detection_PostProcess": "DETECTION_POSTPROCESS"}
+"""Those whose options are known to be a FlexBuffer map, and the names that TFLite Micro gives them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +86,7 @@ def decode(data: bytes) -> tuple[Subgraph, ...]:
     """The file's subgraphs, the main one first."""
     try:
         return _Decoder(data).subgraphs()
-    except (struct.error, TypeError, ValueError, IndexError, OverflowError):
+    except (struct.error, TypeError, ValueError, LookupError, OverflowError, AssertionError):
         raise PlanishError("The TFLite file is cut short or damaged. Copy or export it again.") from None
 
 
@@ -132,7 +135,8 @@ class _Decoder:
 
     def operator_name(self, code: Any) -> str:
         name = _OPERATORS.get(code.BuiltinCode(), f"builtin operator {code.BuiltinCode()}")
-        return f"custom operator {self.text(code.CustomCode())}" if name == "CUSTOM" else name
+        custom = self.text(code.CustomCode())
+        return _CUSTOM_OPERATORS.get(custom, f"custom operator {custom}") if name == "CUSTOM" else name
 
     def subgraph(self, graph: Any, buffers: list[Array], names: list[str]) -> Subgraph:
         check_nodes(self.spend(graph.OperatorsLength()))
@@ -147,7 +151,7 @@ class _Decoder:
                 tuple(None if index < 0 else tensors[index] for index in self.vector(operator, "Inputs")),
                 listed(operator, "Outputs"),
                 listed(operator, "Intermediates"),
-                self.options(operator),
+                self.options(operator, names[operator.OpcodeIndex()]),
             )
             for operator in self.tables(graph, "Operators")
         )
@@ -175,7 +179,19 @@ class _Decoder:
             " and ".join(text for text, present in obstacles.items() if present),
         )
 
-    def options(self, operator: Any) -> dict[str, Any]:
+    def custom_options(self, operator: Any) -> dict[str, Any]:
+        """The entries that are numbers. Any other becomes NaN, which is refused unless it is ignored."""
+        entries = flexbuffers.GetRoot(self.vector(operator, "CustomOptions").tobytes()).AsMap
+        options = {}
+        for index in range(self.spend(len(entries))):
+            value = entries.Values[index]
+            is_number = value.IsNumeric or value.IsBool
+            options[self.text(bytes(entries.Keys[index].AsKeyBytes))] = value.Value if is_number else math.nan
+        return options
+
+    def options(self, operator: Any, operator_name: str) -> dict[str, Any]:
+        if operator_name in _CUSTOM_OPERATORS.values():
+            return self.custom_options(operator)
         table, kind = operator.BuiltinOptions(), operator.BuiltinOptionsType()
         if table is None or kind == 0:
             return {}

@@ -55,7 +55,7 @@ def _tabulated(layer: Layer, label: str, function: Callable[[Tensor], Tensor]) -
 def unary(function: Function, layer: Layer) -> Tensor:
     op = Unary(function, alpha=1.0 if function == Function.ELU else 0.0)
     source, output = layer.input(), layer.output()
-    if source.grid is None or output.grid is None:
+    if source.grid is None or output.grid is None or function == Function.NOT:
         return layer.result(op, source)
     if source.dtype == INT16 and function in (Function.SIGMOID, Function.TANH):
         return layer.add(Squash(function), source)

@@ -5,6 +5,7 @@ from functools import partial
 
 from planish.formats.tflite import (
     control,
+    detection,
     dot,
     elementwise,
     functions,
@@ -42,6 +43,7 @@ LOWERINGS: Mapping[str, Lowering] = {
     "DEPTHWISE_CONV_2D": dot.depthwise_conv,
     "DEPTH_TO_SPACE": movement.depth_to_space,
     "DEQUANTIZE": functions.dequantize,
+    "DETECTION_POSTPROCESS": detection.postprocess,
     "DIV": elementwise.divide,
     "DYNAMIC_UPDATE_SLICE": indexing.update_slice,
     "ELU": partial(functions.unary, Function.ELU),

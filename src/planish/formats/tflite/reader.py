@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from planish.errors import PlanishError, UnsupportedError
 from planish.formats import edges, limits
 from planish.formats.tflite import tensors
@@ -27,7 +29,8 @@ def read_tflite(
     """`shapes` binds the open dimensions of inputs; `outputs` names the tensors to cut the graph at."""
     subgraphs = decode(data)
     try:
-        return verify(_read_graph(subgraphs, FoldingBuilder(len(data)), shapes or {}, outputs))
+        with np.errstate(all="ignore"):
+            return verify(_read_graph(subgraphs, FoldingBuilder(len(data)), shapes or {}, outputs))
     except InvalidGraph as fault:
         raise PlanishError(f"The TFLite model is not valid: {fault}. Export it again.") from None
     except Refusal as refusal:

@@ -61,7 +61,6 @@ def rsqrt(steps: Array, source: Tensor, output: Tensor) -> Array:
 
 def rounded(op: Unary, steps: Array, source: Tensor, output: Tensor) -> Array:
     """The float32 function, rounded to the output's grid."""
-    with np.errstate(all="ignore"):
-        reals = (steps.astype(np.float32) * np.float32(source.scale)).astype(np.float64)
-        scaled = op.apply(reals).astype(np.float32) * (1 / np.float32(output.scale))
+    reals = (steps.astype(np.float32) * np.float32(source.scale)).astype(np.float64)
+    scaled = op.apply(reals).astype(np.float32) * (1 / np.float32(output.scale))
     return np.asarray(round_ties_away(np.nan_to_num(scaled)) + output.zero_point)

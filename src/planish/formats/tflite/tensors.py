@@ -77,8 +77,7 @@ def real_numbers(declared: FileTensor) -> Array:
     numbers = stored_numbers(declared)
     if not _is_quantized(declared):
         return numbers.astype(FLOAT32)
-    with np.errstate(all="ignore"):
-        return np.asarray(_centred(declared).astype(FLOAT32) * _along_channels(declared, declared.scales))
+    return np.asarray(_centred(declared).astype(FLOAT32) * _along_channels(declared, declared.scales))
 
 
 def quantized_weights(declared: FileTensor, permutation: Sequence[int]) -> Tensor:
