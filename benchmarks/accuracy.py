@@ -24,8 +24,8 @@ from planish.data import open_samples
 from planish.formats.onnx.session import Session
 from planish.quant import Quantized
 from planish.quant.pipeline import calibrate, realize
+from tests.support.environment import corpus
 
-CORPUS = Path(__file__).parents[2] / "shared" / "corpus"
 TORCHVISION = {"mean": (123.675, 116.28, 103.53), "std": (58.395, 57.12, 57.375)}
 IMAGENET = ("imagenet/calib", "imagenet/eval", "imagenet/eval_labels.csv")
 MODELS = {
@@ -54,8 +54,8 @@ class Row:
 
     def __post_init__(self):
         folder, keywords, files = MODELS[self.name]
-        calib, self.data, self.labels = (file and CORPUS / "data" / file for file in files)
-        self.path = CORPUS / folder / f"{self.name}.onnx"
+        calib, self.data, self.labels = (file and corpus(f"data/{file}") for file in files)
+        self.path = corpus(f"{folder}/{self.name}.onnx")
         keywords = {**keywords, "granularity": self.granularity}
         self.calibration = Calibration.open(planish.load(self.path), calib, None, keywords)
 

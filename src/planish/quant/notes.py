@@ -8,6 +8,7 @@ import numpy as np
 from planish.ir.graph import Graph, Node
 from planish.ir.ops.dot import Weighted
 from planish.ir.ops.movement import Movement
+from planish.ir.ops.unary import Unary
 from planish.ir.selection import select_layers
 from planish.ir.tensor import FLOAT32, Tensor
 from planish.quant.coverage import calibration_warnings
@@ -92,7 +93,7 @@ def _float_layers(recipe: Recipe, quantized: Graph) -> dict[str, str]:
     def reason(node: Node) -> str:
         if node.name in recipe.kept:
             return "as asked" if node.name in asked else "because integers measured much worse"
-        if node.input.dtype == FLOAT32 and not has_integer_form(node, recipe.options.activation_bits):
+        if not (isinstance(node.op, Unary) or has_integer_form(node, recipe.options.activation_bits)):
             return "for want of an integer form"
         return (
             "because one grid would ruin an input" if node.kind == "concat" else "beside other float layers"

@@ -9,7 +9,10 @@ from planish.ir.graph import Graph
 from planish.ir.ops.movement import Movement
 from planish.ir.ops.reduce import ArgReduce
 from planish.ir.ops.softmax import Softmax
+from planish.ir.ops.unary import Table
 from planish.ir.tensor import Array, Tensor
+from planish.quant.grids import covered_range
+from planish.quant.placement import carried_inputs
 from planish.quant.running import trace
 
 # A ratio past this says only that the error is float32's own.
@@ -111,4 +114,18 @@ def tensor_snr(
         (values for _, values in trace(graph, tensors, samples))
         for graph, tensors in zip((reference, quantized), zip(*pairs, strict=True), strict=True)
     )
+    spans = [covered_range(form) if _is_cut_on_purpose(quantized, form) else None for _, form in pairs]
+    expected = (
+        [
+            np.clip(value, span.low, span.high) if span else value
+            for value, span in zip(values, spans, strict=True)
+        ]
+        for values in expected
+    )
     return [round(ratio, 1) for ratio in snr_db(zip(expected, actual, strict=True)).tolist()]
+
+
+def _is_cut_on_purpose(graph: Graph, tensor: Tensor) -> bool:
+    """Whether a tensor's only reader may give the same result for all values beyond its grid."""
+    reader = graph.only_consumer(tensor)
+    return bool(tensor.grid and reader and (isinstance(reader.op, Table) or carried_inputs(reader)))
