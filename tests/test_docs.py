@@ -121,6 +121,13 @@ class TestFollowing:
         follow((ROOT / "docs/streaming.md").read_text())
         assert "net_set_pixels" in Path("camera/net.h").read_text()
 
+    @pytest.mark.parametrize("page", ["partitions.md", "streaming.md"])
+    def test_the_first_commands_of_another_page(self, page):
+        first = next(
+            block for language, block in blocks((ROOT / "docs" / page).read_text()) if language == "sh"
+        )
+        assert "Wrote" in follow(f"```sh\n{first}```")
+
     def test_the_python_example(self):
         assert "gives the interpreter's bits" in follow(
             section("examples/README.md", "Quantizing from Python")

@@ -10,7 +10,8 @@
 
 /* Only state must survive between runs, and neither network has any. */
 _Static_assert(FAST_STATE_BYTES == 0 && SMALL_STATE_BYTES == 0, "a network with state needs its own arena");
-static _Alignas(LARGER(FAST_ARENA_ALIGN, SMALL_ARENA_ALIGN)) uint8_t arena[LARGER(FAST_ARENA_BYTES, SMALL_ARENA_BYTES)];
+_Alignas(LARGER(FAST_ARENA_ALIGN, SMALL_ARENA_ALIGN))
+static uint8_t arena[LARGER(FAST_ARENA_BYTES, SMALL_ARENA_BYTES)];
 
 static int last_layer;
 

@@ -8,7 +8,8 @@ extern char stack_top[], data_image[], data_start[], data_end[], bss_start[], bs
 
 static void ask_debugger(int request, const void *argument)
 {
-    __asm__ volatile("mov r0, %0; mov r1, %1; bkpt 0xAB" : : "r"(request), "r"(argument) : "r0", "r1", "memory");
+    __asm__ volatile("mov r0, %0; mov r1, %1; bkpt 0xAB"
+                     : : "r"(request), "r"(argument) : "r0", "r1", "memory");
 }
 
 void print(const char *text) { ask_debugger(0x04, text); }
@@ -29,4 +30,5 @@ void on_reset(void)
 
 static void on_fault(void) { halt(1); }
 
-__attribute__((section(".vectors"), used)) static void *const vectors[] = {stack_top, on_reset, on_fault, on_fault};
+__attribute__((section(".vectors"), used))
+static void *const vectors[] = {stack_top, on_reset, on_fault, on_fault};

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import planish
-from tests.support.compiled import runnable
+from tests.support.compiled import run_compiled, runnable
 from tests.support.environment import corpus
 from tests.support.example import float_model, pictures, quantized_model, running_sum, text_model
 
@@ -67,6 +67,13 @@ def test_several_ports_keep_their_own_types(tmp_path):
     for wrong in ([0.5, 1], [1, 200]):
         with pytest.raises(planish.PlanishError, match="'a' takes int8"):
             build.run(given | {"a": wrong})
+
+
+def test_a_port_may_be_empty(tmp_path):
+    model = planish.load(text_model("g (int8[0] a, float[0] b) => (float[0] y) { y = Neg(b) }"))
+    build, given = planish.compile(model, tmp_path), {"a": np.zeros(0, np.int8), "b": np.zeros(0)}
+    for outputs in (build.run(given), *run_compiled(model.graph, "portable", [given])):
+        assert outputs["y"].shape == (0,)
 
 
 def test_eight_threads_get_the_bits_of_one(build):

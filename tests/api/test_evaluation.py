@@ -7,6 +7,7 @@ from planish.api import running
 from planish.api.sampling import DataOptions
 from planish.demo import MODEL
 from tests.support.compiled import runnable, snr
+from tests.support.environment import corpus
 from tests.support.example import float_model, pictures, quantized_model, running_sum, text_model
 
 
@@ -37,6 +38,16 @@ def test_limits_that_are_not_met_are_listed():
 def test_an_output_that_is_not_finite_fails_any_limit():
     result = planish.evaluate(unary("Log"), iter([[-1.0, 2.0]]), against=unary("Abs"), min_snr=-100)
     assert result.failures
+
+
+def test_real_data_that_saturates_an_integer_input_is_warned_about(caplog):
+    model = planish.load(corpus("mlperf_tiny/vww_int8.tflite"))
+    pixels = np.load(corpus("data/vww_eval.npz"))["x"][:1]
+    for x, options in ((pixels, {"std": 255}), ((pixels - 128).view(np.int8), {})):
+        planish.evaluate(model, {"x": x, "y": [0]}, **options)
+    assert not caplog.text
+    planish.evaluate(model, {"x": pixels, "y": [0]})
+    assert "far outside. Check --mean and --std" in caplog.text
 
 
 def test_one_score_is_the_probability_of_class_one():

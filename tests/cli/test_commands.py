@@ -13,7 +13,7 @@ from planish.demo import MODEL
 from planish.demo.pictures import draw_pictures
 from tests.support.command import attempt, refusal, result, succeed
 from tests.support.compiled import runnable
-from tests.support.environment import corpus
+from tests.support.environment import corpus, package
 from tests.support.example import HOSTILE_NAMES, hostile_model, running_sum, text_model
 
 PIXELS = ("--mean", "64", "--std", "64")
@@ -109,6 +109,17 @@ def test_profiles_of_two_halves_quantize_as_one_of_the_whole(place, tmp_path):
     succeed("compile", MODEL, "--profile", tmp_path / "whole.npz", "-o", tmp_path / "one")
     assert sources(tmp_path / "two") == sources(tmp_path / "one")
     assert result("eval", tmp_path / "one", "--data", place / "images")["top1"] > 85
+
+
+def test_profile_on_a_scheduler_gives_the_same_profile(place, tmp_path):
+    arguments = ("profile", MODEL, "--calib", place / "data.npz", "-o")
+    succeed(*arguments, tmp_path / "here.npz")
+    loopback = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+    with package("distributed").LocalCluster(
+        n_workers=1, processes=False, local_directory=tmp_path, **loopback
+    ) as cluster:
+        succeed(*arguments, tmp_path / "there.npz", "--scheduler", cluster.scheduler_address)
+    assert planish.Profile.load(tmp_path / "there.npz") == planish.Profile.load(tmp_path / "here.npz")
 
 
 def test_a_float_model_compiles_to_float_and_says_so(tmp_path):

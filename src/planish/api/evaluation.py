@@ -11,6 +11,7 @@ from typing import Unpack
 import numpy as np
 
 from planish.api.build import Build
+from planish.api.coverage import coverage_warnings
 from planish.api.model import Model
 from planish.api.running import Outputs, Subject, open_for, run_samples, signature
 from planish.api.sampling import DataKeywords, DataOptions
@@ -19,8 +20,6 @@ from planish.data.progress import track
 from planish.errors import PlanishError
 from planish.ir.graph import Graph
 from planish.ir.tensor import Array, Tensor
-from planish.quant import input_ranges, range_warnings
-from planish.quant.grids import Range, covered_range
 from planish.storage import PathLike
 
 log = logging.getLogger("planish")
@@ -57,7 +56,7 @@ def evaluate(
     reading = DataOptions(**options)
     samples = open_for(model, data, reading, labels)
     _require_checkable(samples, against, max_drop, min_snr)
-    for warning in range_warnings(_calibrated_ranges(model), samples):
+    for warning in coverage_warnings(model, data, reading, samples):
         log.warning(warning)
     graph = signature(model)
     runs = track(run_samples(model, samples), "Evaluating", len(samples))
@@ -85,13 +84,6 @@ def _require_checkable(
         )
     if against is None and not samples.has_labels:
         log.warning("The data has no labels, so nothing is scored. Give --labels or --against.")
-
-
-def _calibrated_ranges(subject: Subject) -> dict[str, Range]:
-    if isinstance(subject, Model):
-        return input_ranges(subject.graph)
-    ports = subject._code.manifest.inputs
-    return {port.name: covered_range(port.stored) for port in ports if port.is_real and port.scale}
 
 
 def _compare(

@@ -45,7 +45,7 @@ def quantization(result: Result) -> Iterator[str]:
 
 def build(result: Result) -> Iterator[str]:
     yield from result["summary"]
-    yield from _widths(result["layers"])
+    yield from _widths(result["layers"], always="flash_bytes" in result)
     if not result["quantized"]:
         yield "The code is float32. To quantize the model, give --calib DATA."
     yield f"Wrote {result['name']} for {result['target']} to {result['path']}."
@@ -128,10 +128,11 @@ def demo(result: Result) -> Iterator[str]:
         yield "To keep the C and its report, run `planish demo -o DIR`."
 
 
-def _widths(layers: list[Result]) -> list[str]:
-    """Each layer's width, where they differ."""
+def _widths(layers: list[Result], *, always: bool = False) -> list[str]:
+    """Each layer's width, where they differ or were chosen for a budget."""
     rows = [(str(layer["bits"]), layer["name"]) for layer in layers if layer["bits"]]
-    return table([("Bits", "Layer"), *rows], "><") if len({bits for bits, _ in rows}) > 1 else []
+    differ = len({bits for bits, _ in rows}) > 1
+    return table([("Bits", "Layer"), *rows], "><") if differ or (always and rows) else []
 
 
 def _type(tensor: Result) -> str:

@@ -30,14 +30,16 @@ def _model_header(manifest: Manifest) -> str:
         f"MODEL_MACRO(ARENA_BYTES) == {manifest.arena_bytes}",
         f"MODEL_MACRO(STATE_BYTES) == {manifest.state_bytes}",
     ]
-    rows: dict[str, list[str]] = {"STORED_PORTS": [], "REAL_INPUTS": [], "REAL_OUTPUTS": []}
+    rows: dict[str, list[str]] = {
+        f"{kind}_{side}S": [] for kind in ("STORED", "REAL") for side in ("INPUT", "OUTPUT")
+    }
     for place, (side, verb, index, port) in enumerate(ports):
         checks.append(f"MODEL_MACRO({side.upper()}{index}_BYTES) == {port.stored.nbytes}")
         checks.append(f"sizeof *MODEL({side}{index})(0) == {port.dtype.itemsize}")
         if port.is_real:
             rows[f"REAL_{side.upper()}S"].append(f"X({place}, {verb}_{side}{index}, {port.stored.size})")
         else:
-            rows["STORED_PORTS"].append(f"X({place}, {side}{index}, {port.stored.size})")
+            rows[f"STORED_{side.upper()}S"].append(f"X({place}, {side}{index}, {port.stored.size})")
     lines = [
         f'#include "{manifest.name}.h"',
         f"#define MODEL(name) {manifest.name}_##name",

@@ -10,13 +10,15 @@ struct call {
     void *ports[PORT_COUNT];
 };
 
+/* The tables of the-model.h give each port's place, its function, and its number of values. */
 #define BIND_PORT(place, function, size) call->ports[place] = MODEL(function)(call->arena);
 #define CONVERT_PORT(place, function, size) MODEL(function)(call->arena, (float *)call->ports[place]);
 
 static inline void bind_ports(struct call *call)
 {
     (void)call;
-    STORED_PORTS(BIND_PORT)
+    STORED_INPUTS(BIND_PORT)
+    STORED_OUTPUTS(BIND_PORT)
 }
 
 static inline void convert_inputs(const struct call *call)

@@ -52,7 +52,8 @@ void board_read(void *data, size_t size)
 
 void board_write(const void *data, size_t size)
 {
-    if (size && semihost3(SYS_WRITE, reply, (uintptr_t)data, size)) board_fail("the results cannot be written");
+    if (size && semihost3(SYS_WRITE, reply, (uintptr_t)data, size))
+        board_fail("the results cannot be written");
 }
 
 static uint32_t fine_start, coarse_start;
@@ -92,7 +93,8 @@ __attribute__((used)) void board_report_fault(const uint32_t *frame)
 {
     uint32_t status = CFSR;
     char address[] = " at 0x00000000";
-    for (int digit = 0; digit < 8; ++digit) address[13 - digit] = "0123456789abcdef"[frame[6] >> 4 * digit & 15];
+    for (int digit = 0; digit < 8; ++digit)
+        address[13 - digit] = "0123456789abcdef"[frame[6] >> 4 * digit & 15];
     if (status & 1u << 24) print("an unaligned access");
     else if (status & (1u << 16 | 1u << 19)) print("an instruction that this core lacks");
     else if (status & 1u << 1) print("a write to constants or code");

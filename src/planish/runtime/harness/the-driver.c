@@ -57,10 +57,10 @@ static void check_arena(void)
 }
 #endif
 
-#define MAKE_BUFFER(place, function, size)          \
-    {                                               \
-        static float values[(size) ? (size) : 1];   \
-        call.ports[place] = values;                 \
+#define MAKE_BUFFER(place, function, size) \
+    {                                      \
+        static float values[size];         \
+        call.ports[place] = values;        \
     }
 
 static void read_inputs(void)
@@ -80,7 +80,8 @@ static void run_samples(const struct request *request)
         read_inputs();
         MODEL(run)(call.arena);
         convert_outputs(&call);
-        for (int port = INPUT_COUNT; port < PORT_COUNT; ++port) board_write(call.ports[port], port_sizes[port]);
+        for (int port = INPUT_COUNT; port < PORT_COUNT; ++port)
+            board_write(call.ports[port], port_sizes[port]);
     }
     board_write(call.arena, STATE_SIZE);
 }
@@ -133,13 +134,14 @@ static __attribute__((noinline)) uint64_t stack_of_run(void)
     return 4 * (uint64_t)depth;
 }
 
+/* A run may overwrite its input, so each measurement starts from a copy. */
+#define SAVE_INPUT(place, function, size)                                   \
+    static unsigned char saved##place[sizeof *MODEL(function)(0) * (size)]; \
+    memcpy(saved##place, call.ports[place], sizeof saved##place);
+#define RESTORE_INPUT(place, function, size) memcpy(call.ports[place], saved##place, sizeof saved##place);
+
 static void measure(const struct request *request)
 {
-    /* A run may overwrite its input, so each measurement starts from a copy. */
-#define SAVE_INPUT(place, function, size)                                        \
-    static unsigned char saved##place[place < INPUT_COUNT ? sizeof *MODEL(function)(0) * (size) + 1 : 1]; \
-    memcpy(saved##place, call.ports[place], sizeof saved##place - 1);
-#define RESTORE_INPUT(place, function, size) memcpy(call.ports[place], saved##place, sizeof saved##place - 1);
     uint64_t overhead = UINT64_MAX, least_hook = UINT64_MAX, stack;
     board_check_stopwatch();
     for (int i = 0; i < 16; ++i) {
@@ -151,14 +153,14 @@ static void measure(const struct request *request)
     }
     hook_overhead = least_hook;
     read_inputs();
-    STORED_PORTS(SAVE_INPUT)
+    STORED_INPUTS(SAVE_INPUT)
     for (uint32_t i = 0; i < request->count; ++i) {
         uint64_t cost;
         memset(costs, 0, sizeof costs);
         cost = cost_of(MODEL(run));
         costs[0] = cost > overhead ? cost - overhead : 0;
         board_write(costs, sizeof costs);
-        STORED_PORTS(RESTORE_INPUT)
+        STORED_INPUTS(RESTORE_INPUT)
         convert_inputs(&call);
     }
     stack = stack_of_run();
