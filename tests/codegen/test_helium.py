@@ -135,6 +135,18 @@ def test_sums_on_both_sides_of_a_tie_round_as_the_reference_does(dtype):
     check_program(graph, program_of(graph), [{"x": np.arange(-8, 8, dtype=dtype).reshape(x.shape)}])
 
 
+@pytest.mark.parametrize("optimize", ["speed", "ram"])
+def test_a_sequence_is_exact_whether_its_rows_are_whole_or_in_rings(optimize):
+    n = Layers()
+    x = n.conv(n.conv(n.input(1, 61, 1, 2), 24, (9, 1)), 40, (4, 1))
+    x = n.conv(n.conv(n.depthwise(x, (3, 1)), 33), 4, (5, 1), (2, 1), padding=None)
+    n.keep("sequence", x)
+    graph = n.graph()
+    program = program_of(graph, optimize)
+    assert optimize == "speed" or any(place.ring for place in program.plan.buffers.values())
+    check_program(graph, program)
+
+
 def test_weights_of_nine_bits_are_exact():
     n = Layers()
     n.keep("conv", n.conv(n.input(1, 4, 5, 5), 6, 3))

@@ -120,7 +120,12 @@ class Strips:
             if self.is_direct:
                 inputs = linear(source.row(linear((y, layer.window.strides[0]))), (group, self.cell))
             else:
-                inputs = self._gather(frame, mover, y, x, count, group)
+                inputs = "run"
+                code(f"const {source.c_type} *run = {frame.scratch(source.c_type)};")
+                top = linear((y, layer.window.strides[0]), -layer.window.padding[0][0])
+                code(f"const int32_t top = {top};")
+                with code.block(self._read_sequence_in_place(frame)):
+                    self._gather(frame, mover, x, count, group)
             yield Strip(inputs, linear(output.row(y), (x, layer.outputs), (group, outputs)), count, group)
 
     @property
@@ -135,11 +140,28 @@ class Strips:
         rings = frame.input().ring or frame.output().ring
         return self.layer.is_pointwise and self.layer.groups == 1 and frame.step > 1 and not rings
 
-    def _gather(self, frame: Frame, mover: Mover, y: str, x: str, count: str, group: str) -> str:
+    def _read_sequence_in_place(self, frame: Frame) -> str:
+        """An image one pixel wide has its runs ready, but at its ends and where a ring wraps.
+
+        Gives the header of the block that gathers the others.
+        """
+        layer, window, source = self.layer, self.layer.window, frame.input()
+        last = window.size[0] - 1
+        is_sequence = layer.width == 1 and window.padding[1] == (0, 0)
+        if not is_sequence or layer.groups > 1 or window.dilations[0] > 1 or last >= layer.height:
+            return ""
+        condition = f"top >= 0 && top < {layer.height - last}"
+        if source.ring:
+            condition += (
+                f" && {source.row(linear('top', last))} - ({source.row('top')}) == {last * self.cell}"
+            )
+        frame.code(f"if ({condition}) run = {source.row('top')};")
+        return "else"
+
+    def _gather(self, frame: Frame, mover: Mover, x: str, count: str, group: str) -> None:
         layer, window, code, source = self.layer, self.layer.window, frame.code, frame.input()
         scratch, dilation = frame.scratch(source.c_type), self._dilation
         code(
-            f"const int32_t top = {linear((y, window.strides[0]), -window.padding[0][0])};",
             f"const int32_t left = {linear((x, window.strides[1]), -window.padding[1][0])};",
             f"const int32_t columns = {linear((count, window.strides[1]), self._columns(0))};",
         )
@@ -160,8 +182,9 @@ class Strips:
         conditions = ["begin < end"] if borders else []
         if window.padding[0] != (0, 0):
             inside = linear(scratch, ("begin", self.column)), linear(("end - begin", self.column))
-            outside = f"top < 0 || top > {layer.height - window.extent(0)}"
-            code(f"if (begin < end && ({outside})) {mover.fill(frame, *inside)}")
+            lowest = layer.height - window.extent(0)
+            outside = f" && (top < 0 || top > {lowest})" if lowest >= 0 else ""
+            code(f"if (begin < end{outside}) {mover.fill(frame, *inside)}")
             conditions.append(f"iy >= 0 && iy < {layer.height}")
         with code.loop("ky", 0, window.size[0]) as ky:
             code(f"const int32_t iy = {linear('top', (ky, window.dilations[0]))};")
@@ -171,4 +194,3 @@ class Strips:
             destination = linear(scratch, ("begin", self.column), (ky, self.cell))
             copy = mover.copy(frame, self, destination, linear(start, (group, self.cell)), "end - begin")
             code(f"if ({' && '.join(conditions)}) {copy}" if conditions else copy)
-        return scratch

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import groupby
+from itertools import cycle, groupby
 
 import numpy as np
 
@@ -17,10 +17,11 @@ from planish.codegen.code import linear
 from planish.codegen.frame import Frame, Kernel
 from planish.codegen.kernels.convolution import Convolution
 from planish.codegen.kernels.tap_list import each_listed_pixel, tap_list_bytes
-from planish.codegen.targets.helium import listed
+from planish.codegen.targets.helium import taps
 from planish.codegen.targets.helium.epilogue import Epilogue, epilogue
 from planish.codegen.targets.helium.routine import WORDS, Cursor, Lanes, Routine
 from planish.codegen.targets.target import Goal
+from planish.codegen.targets.thumb.assembly import listed
 from planish.ir.graph import Node
 from planish.ir.ops.dot import Conv
 from planish.ir.tensor import INT8, Array
@@ -30,7 +31,8 @@ _SUMS = (("q0", "q1"), ("q2", "q3"))
 """Of each pixel of a tile: the even channels and the odd ones."""
 _PRODUCT, _WEIGHTS, _INPUTS = "q4", "q5", ("q6", "q7")
 _ROWS = ("r0", "r1", "r2", "r3", "r4")
-_STREAM, _OUTPUT, _TEMPORARY, _ROWS_INSIDE, _TILES_LEFT = "r6", "r5", "r7", "r8", "r9"
+_OUTPUT, _STREAM, _TEMPORARY = "r5", "r6", "r7"
+_ROWS_INSIDE, _TILES_LEFT, _STREAM_START = "r8", "r9", "r10"
 _WIDEST_WINDOW = 7
 _MOST_UNROLLED_TAPS = 200
 
@@ -46,8 +48,8 @@ def choose_depthwise(node: Node, goal: Goal) -> Kernel | None:
         return None
     depthwise, (height, width) = _Depthwise(layer, goal), layer.window.size
     if (goal != "size" or depthwise.is_packed) and height <= len(_ROWS) and width <= _WIDEST_WINDOW:
-        taps = height * width * sum(len(tile) for tile, _ in depthwise.tiles)
-        if taps <= _MOST_UNROLLED_TAPS:
+        unrolled = height * width * sum(len(tile) for tile, _ in depthwise.tiles)
+        if unrolled <= _MOST_UNROLLED_TAPS:
             return Kernel(partial(_by_rows, depthwise))
     if depthwise.is_packed:
         return None
@@ -69,7 +71,7 @@ class _Depthwise:
 
     @property
     def weight_lanes(self) -> Lanes:
-        return Lanes(self.layer.weights.itemsize, 2)
+        return Lanes(1 if self.is_packed else self.layer.weights.itemsize, 2)
 
     @cached_property
     def epilogue(self) -> Epilogue:
@@ -151,16 +153,16 @@ def _by_tap_list(depthwise: _Depthwise, frame: Frame) -> None:
     routine.load_fifth_parameter(_STREAM)
     with (
         routine.pinning(("r9", "r10", "r11")),
-        listed.each_listed_block(routine, layer.outputs, depthwise.lanes),
+        taps.each_listed_block(routine, layer.outputs, depthwise.lanes),
     ):
         depthwise.start(routine, stream, 1)
-        with listed.each_listed_tap(routine, _INPUTS[0], depthwise.lanes):
+        with taps.each_listed_tap(routine, _INPUTS[0], depthwise.lanes):
             depthwise.centre(routine, _INPUTS[0])
-            routine(f"add {listed.TAP}, {_STREAM}, {listed.TAP_INDEX}, lsl #{shift}")
-            Cursor(routine, listed.TAP).load(_WEIGHTS, lanes, 0)
+            routine(f"add {taps.TAP}, {_STREAM}, {taps.TAP_INDEX}, lsl #{shift}")
+            Cursor(routine, taps.TAP).load(_WEIGHTS, lanes, 0)
             _multiply_add(routine, _SUMS[0], _INPUTS[0])
-        depthwise.finish(routine, stream, Cursor(routine, listed.OUTPUT), 1, masked=True)
-    parameters = (*listed.LIST_PARAMETERS, "const uint8_t *constants")
+        depthwise.finish(routine, stream, Cursor(routine, taps.OUTPUT), 1, masked=True)
+    parameters = (*taps.LIST_PARAMETERS, "const uint8_t *constants")
     name = routine.finish(frame, "depthwise", f"One pixel of {layer.outputs} channels.", parameters)
     constants = frame.constant("weights", depthwise.stream(), 4)
     with each_listed_pixel(frame, layer.window) as pixel:
@@ -199,6 +201,7 @@ class _Row:
         self.masked = self.layer.channels % 2 == 1
 
     def offset(self, ky: int) -> int:
+        """The input row that this row of the window reads for output row 0."""
         return ky * self.window.dilations[0] - self.window.padding[0][0]
 
     def may_be_outside(self, ky: int) -> bool:
@@ -207,8 +210,8 @@ class _Row:
 
     def write(self) -> Routine:
         routine = self.routine
-        routine("mov r10, r1", f"mov {_OUTPUT}, r2", f"mov {_ROWS_INSIDE}, r3")
-        routine(f"ldm r0, {{{', '.join(row.register for row in self.rows)}}}")
+        routine(f"mov {_STREAM_START}, r1", f"mov {_OUTPUT}, r2", f"mov {_ROWS_INSIDE}, r3")
+        routine(f"ldm r0, {listed(row.register for row in self.rows)}")
         for row in self.rows:
             row.position = self.window.padding[1][0] * self.pixel_bytes
         with routine.pinning(("r11", "r12", *_ROWS[len(self.rows) :])):
@@ -217,6 +220,7 @@ class _Row:
         return routine
 
     def _tiles(self, tile: _Tile, count: int) -> None:
+        """The rows' origin is the tile's first column, which may lie in the padding."""
         routine, lanes, channels = self.routine, self.depthwise.lanes, self.layer.channels
         step = len(tile) * self.window.strides[1] * self.pixel_bytes
         columns = [pixel[kx] for kx in self._column_order() for pixel in tile]
@@ -225,7 +229,7 @@ class _Row:
         for row in self.rows:
             row.seek(first)
         with routine.counted(_TILES_LEFT, count):
-            routine(f"mov {_STREAM}, r10")
+            routine(f"mov {_STREAM}, {_STREAM_START}")
             with self._each_block():
                 self.depthwise.start(routine, self.stream, len(tile))
                 for ky in range(len(self.rows)):
@@ -240,54 +244,51 @@ class _Row:
             self.output.advance(len(tile) * self.pixel_bytes)
 
     def _each_block(self) -> AbstractContextManager[None]:
-        channels = self.layer.channels
+        channels, lanes = self.layer.channels, self.depthwise.lanes
         if self.masked:
-            return self.routine.masked_loop("lr", channels, self.depthwise.lanes)
-        return (
-            nullcontext()
-            if channels == _BLOCK
-            else self.routine.hardware_loop(channels, self.depthwise.lanes)
-        )
+            return self.routine.masked_loop("lr", channels, lanes)
+        return nullcontext() if channels == _BLOCK else self.routine.hardware_loop(channels, lanes)
 
     def _column_order(self) -> list[int]:
         """Columns a stride apart come together: the first pixel then reads what the second just has."""
         return sorted(range(self.window.size[1]), key=lambda kx: kx % self.window.strides[1])
 
     def _window_row(self, ky: int, tile: _Tile, end: int) -> None:
-        routine, row, width = self.routine, self.rows[ky], self.window.size[1]
+        routine, width = self.routine, self.window.size[1]
         start, stop = (self._weight_offset(tap) for tap in (ky * width, (ky + 1) * width))
         if not self.depthwise.weight_lanes.reaches(stop - self.stream.position):
             self.stream.seek(start)
         if self.may_be_outside(ky):
             routine(f"tst {_ROWS_INSIDE}, #{1 << ky}")
         with routine.skipped_if("eq") if self.may_be_outside(ky) else nullcontext():
-            loaded: dict[int, str] = {}
-            for kx in self._column_order():
-                uses = [
-                    (sums, column)
-                    for sums, pixel in zip(_SUMS, tile, strict=False)
-                    if (column := pixel[kx]) is not None
-                ]
-                for index, (sums, column) in enumerate(uses):
-                    if column not in loaded:
-                        vector = (
-                            loaded.pop(next(iter(loaded)))
-                            if len(loaded) == len(_INPUTS)
-                            else _INPUTS[len(loaded)]
-                        )
-                        row.load(vector, self.depthwise.lanes, column * self.pixel_bytes, masked=self.masked)
-                        self.depthwise.centre(routine, vector)
-                        loaded[column] = vector
-                    if index == 0:
-                        self._load_weights(ky * width + kx)
-                    _multiply_add(routine, sums, loaded[column])
-            row.seek(end)
+            self._taps(ky, tile)
+            self.rows[ky].seek(end)
+
+    def _taps(self, ky: int, tile: _Tile) -> None:
+        routine, depthwise = self.routine, self.depthwise
+        vectors = cycle(_INPUTS)
+        loaded: dict[str, int] = {}
+        for kx in self._column_order():
+            has_weights = False
+            for sums, pixel in zip(_SUMS, tile, strict=False):
+                if (column := pixel[kx]) is None:
+                    continue
+                if column not in loaded.values():
+                    vector = next(vectors)
+                    self.rows[ky].load(vector, depthwise.lanes, column * self.pixel_bytes, masked=self.masked)
+                    depthwise.centre(routine, vector)
+                    loaded[vector] = column
+                if not has_weights:
+                    self._load_weights(ky * self.window.size[1] + kx)
+                    has_weights = True
+                _multiply_add(routine, sums, next(v for v in loaded if loaded[v] == column))
 
     def _weight_offset(self, tap: int) -> int:
         bits = self.layer.bits if self.depthwise.is_packed else 8 * self.layer.weights.itemsize
         return tap * bits // 8 * _BLOCK
 
     def _load_weights(self, tap: int) -> None:
+        """A packed weight is shifted to its lane's top and back, unless the load has extended its sign."""
         lanes, offset, bits = self.depthwise.weight_lanes, self._weight_offset(tap), self.layer.bits
         self.stream.load_aside(_WEIGHTS, lanes, offset)
         if not self.depthwise.is_packed:

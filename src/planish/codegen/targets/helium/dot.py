@@ -44,7 +44,7 @@ def choose_dot(node: Node, goal: Goal) -> Kernel | None:
             return None
     elif is_narrow or not layer.fits_int32:
         return None
-    itemsize = layer.weights.itemsize
+    itemsize = 1 if is_narrow else layer.weights.itemsize
     is_shallow = layer.depth <= 8 and not is_narrow
     lanes = Lanes(itemsize, max(itemsize, layer.dtype.itemsize, 1 + is_shallow))
     if goal == "ram":

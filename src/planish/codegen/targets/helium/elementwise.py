@@ -110,6 +110,7 @@ def _product(op: Binary, node: Node, routine: Routine) -> Epilogue:
 
 
 def _sum(op: Binary, node: Node, routine: Routine) -> Epilogue:
+    """The first that is exact of a linear form, one with longer factors, and the reference's own steps."""
     requantization, dtype = op.requantization(node), node.output.dtype
     # With this shift, the two products and the offset stay within 31 bits.
     ratios = sum(tensor.scale for tensor in node.inputs) / node.output.scale
@@ -127,7 +128,8 @@ def _sum(op: Binary, node: Node, routine: Routine) -> Epilogue:
 
 def _linear_sum(routine: Routine, form: LinearSum, low_bits: int) -> None:
     """Whole steps of the offset are added last, by the multiplication that stands for the shift."""
-    (left, right), steps, fraction = _OPERANDS, *divmod(form.offset, 2**form.shift)
+    left, right = _OPERANDS
+    steps, fraction = divmod(form.offset, 2**form.shift)
     if low_bits:
         low, mask = _FREE[0], 2**low_bits - 1
         _with_scalar(routine, "vmul.i32", low, left, form.left & mask)
@@ -150,7 +152,6 @@ def _addend(routine: Routine, vector: str, addend: Addend) -> None:
         routine(f"vshl.i32 {vector}, {vector}, #{addend.headroom - 1}")
         return
     routine(f"vshl.i32 {vector}, {vector}, #{addend.headroom}")
-    unclamped = Requantization(
-        np.array([addend.multiplier]), np.array([addend.shift]), 0, -(2**31), _ANY_SUM[1]
-    )
-    Epilogue(tuple(rescaling(unclamped)), 0, INT16, 4).rescale(routine, [vector], None, _FREE, _TEMPORARY)
+    multiplier, shift = np.array([[addend.multiplier], [addend.shift]])
+    for step in rescaling(Requantization(multiplier, shift, 0, -(2**31), _ANY_SUM[1])):
+        step.write(routine, [vector], None, _FREE, _TEMPORARY)

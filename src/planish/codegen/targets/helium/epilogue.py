@@ -12,6 +12,13 @@ from planish.codegen.targets.helium.routine import Cursor, Lanes, Routine
 from planish.ir.arithmetic import Requantization, rescale, short_multiplier
 from planish.ir.tensor import INT8, INT32, Array, DType
 
+_LOWER_NEGATIVE_SUMS = (
+    "vand {spare}, {sums}, {value}",
+    "vshr.s32 {spare}, {spare}, #31",
+    "vqadd.s32 {sums}, {sums}, {spare}",
+)
+"""Takes one from the sums that are negative and will be shifted, which turns ties up into ties away."""
+
 
 @dataclass(frozen=True, eq=False)
 class Step:
@@ -21,17 +28,38 @@ class Step:
     values: Array | None = None
     takes_scalar: bool = False
     """Whether a core register can stand for `{value}`."""
+    zero_point: int | None = None
+    """What `{zero_point}` stands for."""
 
     @property
     def table(self) -> Array | None:
         """The values, unless one number serves all channels."""
         return None if self.values is None or (self.values == self.values[0]).all() else self.values
 
+    def write(
+        self,
+        routine: Routine,
+        vectors: Sequence[str],
+        constants: Cursor | None,
+        free: Sequence[str],
+        scalar: str,
+    ) -> None:
+        operands = {"value": free[0], "spare": free[-1]}
+        if self.table is not None:
+            assert constants, "channels differ, but there is no stream to read them from"
+            constants.load(free[0], Lanes(self.table.itemsize, 4))
+        elif self.values is not None and self.takes_scalar:
+            operands["value"] = routine.scalar(int(self.values[0]), scalar)
+        elif self.values is not None:
+            operands["value"] = routine.vector(int(self.values[0]), free[0], scalar)
+        if self.zero_point is not None:
+            operands["zero_point"] = routine.scalar(self.zero_point, scalar)
+        routine(*(line.format(sums=vector, **operands) for vector in vectors for line in self.lines))
+
 
 @dataclass(frozen=True)
 class Epilogue:
     steps: tuple[Step, ...]
-    zero_point: int
     dtype: DType
     result_bytes: int
     """What a lane's result is known to fit. Anything wider than the output is saturated on the way out."""
@@ -57,17 +85,7 @@ class Epilogue:
     ) -> None:
         """Works on vectors that hold the same four channels. It overwrites `free` and `scalar`."""
         for step in self.steps:
-            operands = {"value": free[0], "spare": free[-1]}
-            if step.table is not None:
-                assert constants
-                constants.load(free[0], Lanes(step.table.itemsize, 4))
-            elif step.values is not None and step.takes_scalar:
-                operands["value"] = routine.scalar(int(step.values[0]), scalar)
-            elif step.values is not None:
-                operands["value"] = routine.vector(int(step.values[0]), free[0], scalar)
-            if "{zero_point}" in step.lines[-1]:
-                operands["zero_point"] = routine.scalar(self.zero_point, scalar)
-            routine(*(line.format(sums=vector, **operands) for vector in vectors for line in step.lines))
+            step.write(routine, vectors, constants, free, scalar)
 
     def narrow(self, routine: Routine, vector: str, odd: str | None = None) -> Lanes:
         """Saturates a vector for the store that it names. `odd` holds the channels between this one's."""
@@ -99,11 +117,11 @@ def clamping(
     """Adds the bounds to the steps, but for those that saturating to the output's type applies anyway."""
     limits, bounds = np.iinfo(dtype), []
     if requantization.low > limits.min:
-        bounds.append(Step(("vmax.s32 {sums}, {sums}, {value}",), np.array([requantization.low], dtype)))
+        bounds.append(Step((_with_value("vmax"),), np.array([requantization.low], dtype)))
     if requantization.high.min() < limits.max:
-        bounds.append(Step(("vmin.s32 {sums}, {sums}, {value}",), requantization.high.astype(dtype)))
+        bounds.append(Step((_with_value("vmin"),), requantization.high.astype(dtype)))
     result_bytes = dtype.itemsize if len(bounds) == 2 else result_bytes
-    return Epilogue((*steps, *bounds), requantization.zero_point, dtype, result_bytes)
+    return Epilogue((*steps, *bounds), dtype, result_bytes)
 
 
 def bias_step(bias: Array) -> Step:
@@ -116,37 +134,37 @@ def rescaling(requantization: Requantization, *, compact: bool = False) -> list[
     if requantization.wide:
         # One rounding: the product is cut, which keeps all that a shift by at least one bit looks at.
         right, multiplier = np.maximum(-shift, 1), short_multiplier(multiplier) << 16
-        lift, multiply, ties_up = "vqshl", "vqdmulh", True
+        lift, multiply = "vqshl", "vqdmulh"
     else:
-        right, lift, multiply, ties_up = (
-            np.maximum(-shift, 0),
-            "vshl",
-            "vqrdmulh",
-            rounds_once(requantization),
-        )
+        right, lift, multiply = np.maximum(-shift, 0), "vshl", "vqrdmulh"
     left = shift + right
-    steps = [Step((lift + ".s32 {sums}, {sums}, {value}",), left.astype(INT8))] if left.any() else []
-    steps.append(Step((multiply + ".s32 {sums}, {sums}, {value}",), multiplier.astype(INT32), True))
-    if not right.any() and not requantization.zero_point:
-        return steps
+    steps = [Step((_with_value(lift),), left.astype(INT8))] if left.any() else []
+    steps.append(Step((_with_value(multiply),), multiplier.astype(INT32), takes_scalar=True))
+    if right.any() or requantization.zero_point:
+        steps.append(_last_rounding(requantization, right, compact=compact))
+    return steps
 
-    # A multiplication by 2**-right rounds as a shift does, and adds the zero point too. With one unit more
-    # in the last place it takes ties away from zero, and moves nothing else while that unit's share of the
-    # product is below 2**-right, the distance to the next value.
-    farthest = np.maximum(requantization.high - requantization.zero_point, 0) + 1
-    farthest = np.maximum(farthest, requantization.zero_point - requantization.low + 1)
+
+def _last_rounding(requantization: Requantization, right: Array, *, compact: bool) -> Step:
+    """Shifts right and adds the zero point.
+
+    One multiply-add by `2**-right` does both, with ties up. With a unit more in its last place the factor
+    takes ties away from zero, and moves nothing else while that unit's share of the product stays below
+    `2**-right`, the distance between products. Only products inside the clamp matter.
+    """
+    zero_point, ties_up = requantization.zero_point, requantization.wide or rounds_once(requantization)
+    farthest = np.maximum(np.abs(requantization.high - zero_point), abs(requantization.low - zero_point)) + 1
     if not compact and (ties_up or (farthest * 4.0**right <= 2**31).all()):
-        factor = np.minimum((2**31 >> right) + (not ties_up), 2**31 - 1)
-        return [*steps, Step(("vqrdmlash.s32 {sums}, {value}, {zero_point}",), factor.astype(INT32))]
-    # Where the sum and the shift are both negative, one less turns ties up into ties away.
-    lowered = (
-        "vand {spare}, {sums}, {value}",
-        "vshr.s32 {spare}, {spare}, #31",
-        "vqadd.s32 {sums}, {sums}, {spare}",
-    )
-    lines = (*(() if ties_up else lowered), "vrshl.s32 {sums}, {sums}, {value}")
-    offset = ("vqadd.s32 {sums}, {sums}, {zero_point}",) if requantization.zero_point else ()
-    return [*steps, Step((*lines, *offset), (-right).astype(INT8))]
+        factor = np.minimum((2**31 >> right) + (not ties_up), 2**31 - 1).astype(INT32)
+        return Step(("vqrdmlash.s32 {sums}, {value}, {zero_point}",), factor, zero_point=zero_point)
+    lines = (*(() if ties_up else _LOWER_NEGATIVE_SUMS), _with_value("vrshl"))
+    if zero_point:
+        lines = (*lines, "vqadd.s32 {sums}, {sums}, {zero_point}")
+    return Step(lines, (-right).astype(INT8), zero_point=zero_point or None)
+
+
+def _with_value(instruction: str) -> str:
+    return instruction + ".s32 {sums}, {sums}, {value}"
 
 
 def _fits_int16(requantization: Requantization, reach: AccumulatorRange) -> bool:

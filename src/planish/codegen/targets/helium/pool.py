@@ -9,7 +9,7 @@ from planish.codegen.kernels.epilogue import per_channel
 from planish.codegen.kernels.reduce import global_pool
 from planish.codegen.kernels.tap_list import each_listed_pixel, tap_list_bytes
 from planish.codegen.pattern import is_global_pool
-from planish.codegen.targets.helium import listed
+from planish.codegen.targets.helium import taps
 from planish.codegen.targets.helium.routine import WORDS, Cursor, Lanes, Routine
 from planish.codegen.targets.target import Goal
 from planish.ir.graph import Node
@@ -70,15 +70,15 @@ def _pool(op: Pool, frame: Frame) -> None:
         routine.move("r7", source.zero_point)
         routine("sub r9, r6, r2", "mul r9, r9, r7", "mov r7, #0x80000000", "udiv r7, r7, r6")
         routine("adds r7, r7, #1", "it mi", "submi r7, r7, #2")
-    with listed.each_listed_block(routine, source.shape[3], lanes):
+    with taps.each_listed_block(routine, source.shape[3], lanes):
         routine("vdup.32 q0, r9" if is_mean else "vmov q0, q2")
-        with listed.each_listed_tap(routine, "q1", lanes):
+        with taps.each_listed_tap(routine, "q1", lanes):
             routine(f"{'vadd.i' if is_mean else 'vmax.s'}{lanes.bits} q0, q0, q1")
         if is_mean:
             routine("vqrdmulh.s32 q0, q0, r7", "vmax.s32 q0, q0, q2")
         routine(f"vmin.s{lanes.bits} q0, q0, q3")
-        Cursor(routine, listed.OUTPUT).store("q0", lanes, masked=True)
-    parameters = (*listed.LIST_PARAMETERS, *["int32_t divisor"] * is_mean)
+        Cursor(routine, taps.OUTPUT).store("q0", lanes, masked=True)
+    parameters = (*taps.LIST_PARAMETERS, *["int32_t divisor"] * is_mean)
     name = routine.finish(frame, "pool", f"The {op.fold} of the taps of one pixel.", parameters)
     with each_listed_pixel(frame, op.window) as pixel:
         arguments = [pixel.origin, pixel.taps, pixel.count, pixel.output]
