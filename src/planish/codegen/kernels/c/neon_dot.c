@@ -1,7 +1,7 @@
 #include "neon_int8.c"
 
 /* A lane sums four products of bytes. */
-typedef int8x16_t neon_dot_values;
+typedef int8x8_t neon_dot_values;
 typedef neon_int8_bytes neon_dot_filter;
 
 PLANISH_HOOK neon_dot_filter neon_dot_load_filter(const int8_t *from)
@@ -10,14 +10,15 @@ PLANISH_HOOK neon_dot_filter neon_dot_load_filter(const int8_t *from)
     return filter;
 }
 
-PLANISH_HOOK int8x16_t neon_dot_broadcast(const int8_t *from)
+/* The dot product repeats the first four bytes itself. As assembly, or they go through a general register. */
+PLANISH_HOOK int8x8_t neon_dot_broadcast(const int8_t *from)
 {
-    int32_t four;
-    memcpy(&four, from, sizeof four);
-    return vreinterpretq_s8_s32(vdupq_n_s32(four));
+    int8x8_t four;
+    __asm__("ldr %s0, %1" : "=w"(four) : "m"(*(const int8_t (*)[4])from));
+    return four;
 }
 
-PLANISH_HOOK neon_int8_sums neon_dot_multiply_add(neon_int8_sums sums, int8x16_t values, neon_dot_filter filter)
+PLANISH_HOOK neon_int8_sums neon_dot_multiply_add(neon_int8_sums sums, int8x8_t values, neon_dot_filter filter)
 {
-    return neon_int8_pair(vdotq_s32(sums.low, values, filter.low), vdotq_s32(sums.high, values, filter.high));
+    return neon_int8_pair(vdotq_lane_s32(sums.low, filter.low, values, 0), vdotq_lane_s32(sums.high, filter.high, values, 0));
 }

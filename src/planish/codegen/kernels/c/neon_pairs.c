@@ -5,11 +5,12 @@ typedef int8x16_t neon_pairs_values, neon_pairs_filter;
 
 PLANISH_HOOK int8x16_t neon_pairs_load_filter(const int8_t *from) { return vld1q_s8(from); }
 
+/* As assembly, or the load goes through a general register, which is slow. */
 PLANISH_HOOK int8x16_t neon_pairs_broadcast(const int8_t *from)
 {
-    int16_t pair;
-    memcpy(&pair, from, sizeof pair);
-    return vreinterpretq_s8_s16(vdupq_n_s16(pair));
+    int16x4_t pair;
+    __asm__("ldr %h0, %1" : "=w"(pair) : "m"(*(const int8_t (*)[2])from));
+    return vreinterpretq_s8_s16(vdupq_lane_s16(pair, 0));
 }
 
 PLANISH_HOOK neon_int8_sums neon_pairs_multiply_add(neon_int8_sums sums, int8x16_t values, int8x16_t filter)
