@@ -9,6 +9,7 @@ from planish.errors import PlanishError
 from planish.runtime import cpu
 from planish.runtime.code import Code
 from planish.runtime.cycles import ESTIMATED_TARGET, estimate_cycles
+from planish.runtime.elf import NotElf
 from planish.runtime.executable import find_emulator
 from planish.runtime.footprint import measure_footprint
 from planish.runtime.measure import measure, random_sample
@@ -33,7 +34,7 @@ def _benchmark_parts(code: PartitionedCode, by_layer: bool) -> dict[str, Any]:
         "processor": parts[0]["processor"] if parts else cpu.description(),
         "compiler": parts[0]["compiler"] if parts else "no compiler",
         "macs": manifest.macs,
-        **{key: sum(part[key] for part in parts) for key in sizes},
+        **{key: sum(part.get(key, 0) for part in parts) for key in sizes},
         "arena_bytes": manifest.arena_bytes,
         "stack_bytes": max((part["stack_bytes"] for part in parts), default=0),
         "uncompiled_parts": len(code.parts) - len(parts),
@@ -48,7 +49,7 @@ def _benchmark_parts(code: PartitionedCode, by_layer: bool) -> dict[str, Any]:
 def benchmark_code(code: Code, *, by_layer: bool = True) -> dict[str, Any]:
     """Times are `microseconds`, on this processor. Under QEMU there are `instructions` instead."""
     manifest = code.manifest
-    result, size = measure(code, by_layer=by_layer), measure_footprint(code)
+    result = measure(code, by_layer=by_layer)
 
     def cost(amount: int) -> dict[str, float]:
         return {"instructions": amount} if result.unit == "instructions" else {"microseconds": amount / 1000}
@@ -62,9 +63,7 @@ def benchmark_code(code: Code, *, by_layer: bool = True) -> dict[str, Any]:
         **({"estimated_cycles": estimate_cycles(code).cycles} if manifest.target == ESTIMATED_TARGET else {}),
         "runs": result.repeats,
         "macs": manifest.macs,
-        "code_bytes": size.code,
-        "constant_bytes": size.constants,
-        "library_bytes": size.library,
+        **_sizes(code),
         "arena_bytes": manifest.arena_bytes,
         "stack_bytes": result.stack_bytes,
         "layers": [
@@ -72,6 +71,14 @@ def benchmark_code(code: Code, *, by_layer: bool = True) -> dict[str, Any]:
             for layer, amount in zip(manifest.layers, result.layers, strict=False)
         ],
     }
+
+
+def _sizes(code: Code) -> dict[str, int]:
+    try:
+        size = measure_footprint(code)
+    except NotElf:  # Native code on macOS.
+        return {"constant_bytes": code.manifest.constant_bytes}
+    return {"code_bytes": size.code, "constant_bytes": size.constants, "library_bytes": size.library}
 
 
 def describe_targets() -> dict[str, Any]:

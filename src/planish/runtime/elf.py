@@ -11,6 +11,10 @@ ALLOCATED = 2
 FUNCTION = 2
 
 
+class NotElf(PlanishError):
+    """An object file of another format."""
+
+
 @dataclass(frozen=True)
 class Section:
     name: str
@@ -35,7 +39,7 @@ class Function:
 def read_sections(path: Path) -> list[Section]:
     image = path.read_bytes()
     if image[:4] != b"\x7fELF":
-        raise PlanishError("Code is measured in ELF files, and this compiler writes another kind. Use Linux.")
+        raise NotElf("Code is measured in ELF files, and this compiler writes another kind. Use Linux.")
     wide = image[4] == 2
     start, size, count, names = struct.unpack_from("<40xQ10xHHH" if wide else "<32xI10xHHH", image)
     rows = [struct.unpack_from("<IIQQQQI" if wide else "<7I", image, start + i * size) for i in range(count)]

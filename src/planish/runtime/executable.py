@@ -68,7 +68,7 @@ class Executable:
 
     @staticmethod
     def build(code: Code, options: BuildOptions = BuildOptions(), *, layer_hook: bool = False) -> Executable:
-        toolchain, emulator = toolchain_for(code, options), find_emulator(code.manifest.target)
+        emulator, toolchain = find_emulator(code.manifest.target), toolchain_for(code, options)
         board, flags = BOARDS.get(code.manifest.target), harness_flags(code, options)
         if board:
             source, defines, linking = (
