@@ -57,7 +57,7 @@ def finish_in_blocks(
     code, lanes = frame.code, range(len(pixels.positions))
     with code.loop("o", 0, layer.outputs, BLOCK) as o:
         left = linear(layer.outputs, (o, -1))
-        count = f"{left} < {BLOCK} ? {left} : {BLOCK}" if layer.outputs % BLOCK else BLOCK
+        count = f"{left} < {BLOCK} ? {left} : {BLOCK}" if layer.outputs % BLOCK else str(BLOCK)
         code(f"const int32_t count = {count};", f"int32_t sums[{len(lanes)}][{BLOCK}];")
         results = [linear(pixels.result, o, (pixels.gap, lane)) for lane in lanes]
         if layer.dtype == INT8:

@@ -72,7 +72,7 @@ def _sum(form: LinearSum, fine: int, most: int, saturate: Saturate, frame: Frame
                 with code.block():
                     code(f"const int32_t a = left[{index}], b = right[{index}];", "(void)a, (void)b;")
                     code(f"int32_t sum = {total};")
-                    if (low, high) == (-128, 127):
+                    if low == -128 and high == 127:
                         value = saturate(frame, "sum", form.shift - fine)
                     else:
                         value = clamped(frame, op.clamp, f"sum >> {form.shift - fine}")
