@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from planish.formats.tflite.layer import Layer
-from planish.formats.tflite.tensors import support
+from planish.formats.tflite.tensors import of_type, support
 from planish.ir.arithmetic import rescale, split_multiplier
 from planish.ir.graph import require
 from planish.ir.ops.elementwise import Binary, Combine, Select, broadcast_shape
@@ -23,7 +23,7 @@ def arithmetic(function: Combine, layer: Layer) -> Tensor:
     layer.ignore("pot_scale_int16")
     left, right, output = layer.input(0), layer.input(1), layer.output()
     if output.dtype == INT32:
-        left, right, output = (layer.relabel(t, Tensor("", (), INT32)) for t in (left, right, left))
+        left, right, output = (layer.relabel(t, of_type(INT32)) for t in (left, right, left))
     return layer.add(Binary(function, layer.clamp()), left, right, like=output)
 
 
@@ -53,14 +53,14 @@ def floor_divide(layer: Layer) -> Tensor:
 def centred_words(layer: Layer, source: Tensor) -> Tensor:
     """An int8 tensor less its zero point, as plain int32."""
     support(source.dtype == INT8, f"it sums quantized {source.dtype}")
-    words = layer.add(Cast(), source, like=Tensor("", (), INT32))
+    words = layer.add(Cast(), source, like=of_type(INT32))
     return layer.combine(Combine.SUB, words, source.zero_point)
 
 
 def requantize_sum(layer: Layer, total: Tensor, source: Tensor) -> Tensor:
     """The output for a sum of `centred_words`. TFLite Micro starts it from a stored 0, not a real one."""
     total = layer.combine(Combine.MUL, layer.combine(Combine.SUB, total, source.zero_point), 2**_ADDEND_BITS)
-    fine = Tensor("", (), INT32, Grid.of(source.scale / 2**_ADDEND_BITS))
+    fine = of_type(INT32, Grid.of(source.scale / 2**_ADDEND_BITS))
     return layer.result(Requantize(), layer.relabel(total, fine))
 
 
@@ -77,7 +77,7 @@ def leaky(layer: Layer, source: Tensor, slopes: Tensor) -> Tensor:
     if source.grid is None:
         return layer.combine(Combine.PRELU, source, slopes)
     if (source.dtype, slopes.dtype) == (INT16, INT8) and slopes.grid:
-        slopes = layer.add(Requantize(), slopes, like=Tensor("", (), INT16, Grid.of(slopes.scale)))
+        slopes = layer.add(Requantize(), slopes, like=of_type(INT16, Grid.of(slopes.scale)))
     below, above = layer.result(Binary(Combine.MUL), source, slopes), layer.result(Requantize(), source)
     return layer.add(Select(), layer.combine(Combine.LESS, source, source.zero_point), below, above)
 
@@ -107,7 +107,7 @@ def squared_difference(layer: Layer) -> Tensor:
         for t in (left, right)
     )
     difference = layer.combine(Combine.SUB, first, second)
-    wide = Tensor("", (), INT16, Grid.of(output.scale))
+    wide = of_type(INT16, Grid.of(output.scale))
     return layer.result(Requantize(), layer.add(Binary(Combine.MUL), difference, difference, like=wide))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from planish.formats import limits
 from planish.formats.tflite.dot import real_constant
 from planish.formats.tflite.layer import Layer, axis_of
+from planish.formats.tflite.tensors import of_type
 from planish.ir.graph import require
 from planish.ir.ops.elementwise import Combine, Select, broadcast_shape
 from planish.ir.ops.movement import Broadcast, Gather
@@ -19,7 +20,7 @@ def _indices(layer: Layer, index: int) -> Tensor:
     indices = layer.input(index)
     require(indices.dtype.kind in "iu", f"its indices are {indices.dtype}")
     is_plain = indices.dtype.itemsize >= 4 and indices.grid is None
-    return indices if is_plain else layer.add(Cast(), indices, like=Tensor("", (), INT32))
+    return indices if is_plain else layer.add(Cast(), indices, like=of_type(INT32))
 
 
 def _rows(layer: Layer, index: int) -> Tensor:

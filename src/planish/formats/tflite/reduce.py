@@ -4,7 +4,7 @@ from planish.formats.tflite.dot import read_window
 from planish.formats.tflite.elementwise import centred_words, requantize_sum
 from planish.formats.tflite.layer import Layer, axis_of
 from planish.formats.tflite.movement import without_axes
-from planish.formats.tflite.tensors import support
+from planish.formats.tflite.tensors import of_type, support
 from planish.ir.graph import require
 from planish.ir.ops.elementwise import Combine
 from planish.ir.ops.fixed_point import L2Normalize, LogSoftmax8, Softmax16
@@ -37,7 +37,7 @@ def reduction(fold: Fold, layer: Layer) -> Tensor:
     listed = layer.integers(1, "axes") if source.rank else []
     axes = tuple(sorted({axis_of(axis, source.rank) for axis in listed}))
     if source.dtype == BOOL:
-        words = layer.add(Cast(), source, like=Tensor("", (), INT32))
+        words = layer.add(Cast(), source, like=of_type(INT32))
         reduced = layer.combine(Combine.LESS, words.with_value(0), layer.add(Reduce(fold, axes), words))
     else:
         reduced = layer.result(Reduce(fold, axes), source)
@@ -76,7 +76,7 @@ def softmax(layer: Layer) -> Tensor:
     source, output, beta = layer.input(), layer.output(), layer.option("beta", 0.0)
     if source.dtype == INT16:
         return layer.add(Softmax16(beta), source)
-    like = Tensor("", (), output.dtype, PROBABILITY_GRIDS.get(output.dtype))
+    like = of_type(output.dtype, PROBABILITY_GRIDS.get(output.dtype))
     return layer.add(Softmax(beta), source, like=like)
 
 

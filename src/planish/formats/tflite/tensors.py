@@ -29,6 +29,11 @@ def checked(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def of_type(dtype: DType, grid: Grid | None = None) -> Tensor:
+    """A tensor that only lends its type to a result."""
+    return Tensor(str(dtype), (), dtype, grid)
+
+
 def short_name(declared: FileTensor) -> str:
     """The converter joins the names of all that it fused with semicolons; the first names the result."""
     return declared.name.split(";")[0] or declared.name
