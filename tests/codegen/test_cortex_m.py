@@ -2,6 +2,7 @@
 
 import statistics
 from functools import cache
+from itertools import product
 
 import pytest
 
@@ -65,11 +66,11 @@ def test_the_least_arena_costs_at_most_a_quarter_more_instructions(model):
     assert cost(model, "cortex-m4", optimize="ram").total <= 1.25 * cost(model, "cortex-m4").total
 
 
-@pytest.mark.parametrize("model", ARENAS)
-@pytest.mark.parametrize("target", CMSIS_INSTRUCTIONS)
+@pytest.mark.parametrize(
+    ("target", "model"),
+    [*product(CMSIS_INSTRUCTIONS, list(ARENAS)[:-1]), ("cortex-m4", "imagenet/mobilenet_v2")],
+)
 def test_arenas_are_a_fraction_of_tflite_micros(target, model):
-    if "mobilenet" in model and target != "cortex-m4":
-        pytest.skip("one core is enough for the slowest model to generate")
     graph = simplify(read_model(corpus(f"{model}_int8.tflite")))
     for goal, limit in zip(("speed", "ram"), ARENAS[model], strict=True):
         assert generate(graph, target, optimize=goal).manifest.arena_bytes <= limit, goal

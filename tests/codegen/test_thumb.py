@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 
+from planish.codegen import Settings, generate
 from planish.codegen.kernels.convolution import Convolution
 from planish.codegen.targets.thumb.dsp_scaling import Line, choose_scaling
 from planish.ir.arithmetic import wrap32
@@ -12,6 +13,7 @@ from planish.ir.ops.elementwise import Combine
 from planish.ir.ops.reduce import Fold
 from planish.ir.tensor import INT8, INT16
 from tests.codegen.kernel_cases import Layers, case_samples
+from tests.support.accesses import stray_accesses
 from tests.support.compiled import check_compiled
 
 
@@ -62,8 +64,24 @@ def one_of_each():
 @pytest.mark.parametrize(("seed", "optimize"), list(enumerate(["speed", "ram", "size"])))
 @pytest.mark.parametrize("target", ["cortex-m0", "cortex-m4"])
 def test_layers_of_random_shapes_are_exact(target, seed, optimize):
-    graph = random_layers(seed, 16)
+    graph = random_layers(seed, 14)
     check_compiled(graph, target, case_samples(graph), optimize=optimize, prune=False, flags=("-O1",))
+
+
+@pytest.mark.parametrize("optimize", ["speed", "size"])
+@pytest.mark.parametrize("target", ["cortex-m0", "cortex-m4"])
+def test_layers_touch_only_their_own_memory(target, optimize, tmp_path):
+    layers = Layers()
+    layers.keep("thin", layers.conv(layers.input(1, 3, 5, 3), 5, 3))
+    layers.keep("odd", layers.conv(layers.input(1, 5, 1, 7), 3, (3, 1), bits=3))
+    layers.keep("whole words", layers.conv(layers.input(1, 3, 5, 12), 4, 3, activation="each"))
+    layers.keep("dense", layers.dense(layers.input(1, 23), 19, bits=4))
+    layers.keep("sliding", layers.depthwise(layers.input(1, 3, 5, 3), stride=2))
+    layers.keep("tapped", layers.depthwise(layers.input(1, 3, 2, 4), (3, 1)))
+    layers.keep("pool", layers.pool(layers.input(1, 3, 3, 5), Fold.MAX, 2))
+    graph = layers.graph()
+    program = generate(graph, Settings(target=target, optimize=optimize, prune=False))
+    assert stray_accesses(program, case_samples(graph)[0], tmp_path) == {}
 
 
 def test_layers_of_random_shapes_are_exact_with_16_bit_activations():

@@ -16,7 +16,7 @@ from planish.codegen.targets.target import Goal
 from planish.ir.graph import Node
 
 _LONGEST_THIN_RUN = 64
-_SMALL_SCRATCH = 600
+_SMALL_SCRATCH = 320
 _AMPLE_SCRATCH = 6144
 
 Move = Callable[[Sequence[str], int, str], None]
@@ -69,10 +69,10 @@ def pair_step(layer: Convolution, together: int) -> int:
 
 
 def scratch_limit(node: Node, goal: Goal) -> int:
-    """The scratch that faster patches may take. For speed, a layer's own tensors set the scale."""
+    """The scratch that faster patches may take. The layer's own input sets the scale."""
     if goal == "speed":
         return max(_AMPLE_SCRATCH, node.input.nbytes // 2)
-    return _SMALL_SCRATCH if goal == "ram" else 0
+    return min(_SMALL_SCRATCH, node.input.nbytes // 4) if goal == "ram" else 0
 
 
 def run_length(layer: Convolution) -> int:
