@@ -15,10 +15,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 import planish
 from benchmarks.speed_chart import speed_chart
 from benchmarks.speed_limit import multiply_add_limit
+from planish.formats.onnx.writer import write_onnx
 from planish.runtime import cpu
 from planish.runtime.code import Code
 from planish.runtime.compiler import BuildOptions
@@ -67,16 +69,33 @@ def xnnpack(path: Path, model: planish.Model, x: np.ndarray) -> Runner:
     return run
 
 
+def with_unsigned_activations(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The same function in the form that ONNX Runtime's fastest x86 kernels take."""
+    graph = model.graph
+    zeros = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    inner = {node.output[0] for node in graph.node if node.op_type == "QuantizeLinear"}
+    inner -= {output.name for output in graph.output}
+    inner -= {name for node in graph.node if node.op_type != "DequantizeLinear" for name in node.input}
+    for index, node in enumerate(graph.node):
+        if not inner.isdisjoint((*node.input[:1], *node.output)):
+            zero = (zeros[node.input[2]].astype(np.int16) + 128).astype(np.uint8)
+            node.input[2] = f"unsigned_zero_{index}"
+            graph.initializer.append(onnx.numpy_helper.from_array(zero, node.input[2]))
+    del graph.value_info[:]
+    return model
+
+
 def onnx_runtime(path: Path, model: planish.Model, x: np.ndarray) -> Runner:
     """A TFLite model reaches it as the QDQ ONNX that Planish saves."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
-    with tempfile.TemporaryDirectory() as folder:
-        if path.suffix != ".onnx":
-            model.save(path := Path(folder, "model.onnx"))
-        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    options.log_severity_level = 3
+    proto = onnx.load(path) if path.suffix == ".onnx" else with_unsigned_activations(write_onnx(model.graph))
+    session = onnxruntime.InferenceSession(
+        proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
+    )
     feeds = {session.get_inputs()[0].name: x}
     return lambda: session.run(None, feeds)
 

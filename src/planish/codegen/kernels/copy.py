@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -32,6 +33,8 @@ from planish.ir.tensor import Array, Shape
 
 _SHORTEST_MEMCPY = 16
 """Bytes; a loop is quicker than a call below this."""
+_MOST_UNROLLED = 4
+"""Written out, a pixel's few channels let compilers vectorise across pixels."""
 
 
 def copy(frame: Frame, shape: Shape, destination: View, source: View) -> None:
@@ -40,13 +43,19 @@ def copy(frame: Frame, shape: Shape, destination: View, source: View) -> None:
     size = frame.node.output.dtype.itemsize
     with rows_of(frame, shape, [destination, source]) as (inner, views):
         loops = merge_axes(inner, views)
-        run = (
-            loops.pop()[0]
-            if loops and loops[-1][1] == [1, 1] and loops[-1][0] * size >= _SHORTEST_MEMCPY
-            else 1
-        )
-        with walk(frame.code, loops, views) as (to, origin):
-            frame.code(f"memcpy(&{to}, &{origin}, {run * size});" if run > 1 else f"{to} = {origin};")
+        count, steps = loops[-1] if loops else (1, [1, 1])
+        is_run = steps == [1, 1] and count * size >= _SHORTEST_MEMCPY
+        if not is_run and count > _MOST_UNROLLED:
+            count, loops = 1, [*loops, (1, steps)]
+        cells = [
+            replace(view, offset=view.offset + n * step)
+            for n in range(1 if is_run else count)
+            for view, step in zip(views, steps, strict=True)
+        ]
+        outer = [(turns, strides * (len(cells) // 2)) for turns, strides in loops[:-1]]
+        with walk(frame.code, outer, cells) as elements:
+            for to, origin in zip(elements[::2], elements[1::2], strict=True):
+                frame.code(f"memcpy(&{to}, &{origin}, {count * size});" if is_run else f"{to} = {origin};")
 
 
 def strided_copy(frame: Frame) -> None:

@@ -125,3 +125,16 @@ PLANISH_HOOK __m256i avx2_int8_add(const int8_t *a, const int8_t *b, int32_t coa
     }
     return avx2_int8_clamp(_mm256_permute4x64_epi64(_mm256_packs_epi16(words[0], words[1]), 0xD8), low, high);
 }
+
+/* Thirty-two entries of a table of 256, sixteen entries at a time. A shuffle gives 0 where the index's top bit is set. */
+PLANISH_HOOK __m256i avx2_int8_lookup(const int8_t *a, const int8_t *table)
+{
+    __m256i index = _mm256_xor_si256(avx2_int8_load(a), _mm256_set1_epi8(-128)), found = _mm256_setzero_si256();
+#pragma GCC unroll 16
+    for (int part = 0; part < 16; part++) {
+        const __m256i entries = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)table + part));
+        found = _mm256_or_si256(found, _mm256_shuffle_epi8(entries, _mm256_adds_epu8(index, _mm256_set1_epi8(0x70))));
+        index = _mm256_sub_epi8(index, _mm256_set1_epi8(16));
+    }
+    return found;
+}

@@ -143,3 +143,23 @@ PLANISH_HOOK __m512i avx512_int8_add(const int8_t *a, const int8_t *b, int32_t c
     const __m512i order = _mm512_set_epi64(7, 5, 3, 1, 6, 4, 2, 0);
     return avx512_int8_clamp(_mm512_permutexvar_epi64(order, _mm512_packs_epi16(words[0], words[1])), low, high);
 }
+
+/* Sixty-four entries of a table of 256. The low four bits choose within sixteen entries, and each higher bit halves the rest. */
+PLANISH_HOOK __m512i avx512_int8_lookup(const int8_t *a, const int8_t *table)
+{
+    const __m512i index = avx512_int8_unsigned(avx512_int8_load(a)), within = _mm512_and_si512(index, _mm512_set1_epi8(15));
+    __m512i found[16];
+#pragma GCC unroll 16
+    for (int part = 0; part < 16; part++) {
+        found[part] = _mm512_shuffle_epi8(_mm512_broadcast_i32x4(avx512_int8_load16(table + 16 * part)), within);
+    }
+#pragma GCC unroll 4
+    for (int bit = 4; bit < 8; bit++) {
+        const __mmask64 set = _mm512_test_epi8_mask(index, _mm512_set1_epi8((char)(1 << bit)));
+#pragma GCC unroll 8
+        for (int part = 0; part < 128 >> bit; part++) {
+            found[part] = _mm512_mask_blend_epi8(set, found[2 * part], found[2 * part + 1]);
+        }
+    }
+    return found[0];
+}

@@ -107,3 +107,17 @@ PLANISH_HOOK neon_int8_bytes neon_int8_add(const int8_t *a, const int8_t *b, int
     }
     return neon_int8_narrow(sums[0], sums[1], sums[2], sums[3], low, high, 0);
 }
+
+/* Thirty-two entries of a table of 256, sixty-four entries at a time. */
+PLANISH_HOOK neon_int8_bytes neon_int8_lookup(const int8_t *a, const int8_t *table)
+{
+    neon_int8_bytes found = {vdupq_n_s8(0), vdupq_n_s8(0)};
+#pragma GCC unroll 4
+    for (int part = 0; part < 4; part++) {
+        const int8x16x4_t entries = vld1q_s8_x4(table + 64 * part);
+        const int8x16_t first = vdupq_n_s8((int8_t)(64 * part - 128));
+        found.low = vqtbx4q_s8(found.low, entries, vreinterpretq_u8_s8(veorq_s8(vld1q_s8(a), first)));
+        found.high = vqtbx4q_s8(found.high, entries, vreinterpretq_u8_s8(veorq_s8(vld1q_s8(a + 16), first)));
+    }
+    return found;
+}

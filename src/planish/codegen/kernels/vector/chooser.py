@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from planish.codegen.frame import Kernel
 from planish.codegen.kernels.convolution import Convolution
-from planish.codegen.kernels.vector.add import add_kernel
 from planish.codegen.kernels.vector.depthwise import depthwise_kernel
 from planish.codegen.kernels.vector.dot import dot_kernel
+from planish.codegen.kernels.vector.elementwise import elementwise_kernel
 from planish.codegen.kernels.vector.hooks import Products
 from planish.codegen.kernels.vector.wide import wide_kernel
 from planish.codegen.targets.target import Goal
@@ -31,7 +31,7 @@ class VectorChooser:
         if goal == "size":
             return None
         if not isinstance(node.op, Weighted):
-            return add_kernel(node, self.dot.lanes)
+            return elementwise_kernel(node, self.dot.lanes)
         layer = Convolution.of(node)
         if layer.dtype == INT16:
             return wide_kernel(layer, self.wide_dot_product)

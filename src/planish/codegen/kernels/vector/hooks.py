@@ -14,7 +14,8 @@ class Lanes:
     """A vector of sums, and the way from it to memory.
 
     `kernels/c/NAME.c` defines the type `NAME_sums` and the hooks `load` and `store`. For int8 it also has
-    `load_scale`, `rescale`, `limit`, `narrow` and `add`; for float, `repeat`, `at_least` and `at_most`.
+    `load_scale`, `rescale`, `limit`, `narrow`, `add` and `lookup`; for float,
+    `repeat`, `at_least` and `at_most`.
     """
 
     name: str
