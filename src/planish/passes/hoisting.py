@@ -7,15 +7,19 @@ import numpy as np
 from planish.ir.builder import Builder, rewrite
 from planish.ir.graph import Graph, Node
 from planish.ir.ops.dot import Weighted
+from planish.ir.ops.elementwise import Binary
+from planish.ir.ops.movement import Slice
 from planish.ir.ops.reduce import Pool
-from planish.ir.tensor import Array, Tensor
+from planish.ir.ops.unary import Clip
+from planish.ir.tensor import FLOAT32, Array, Tensor
 from planish.passes.axes import needs_last_axis
-from planish.passes.matching import ElementFunction, constant_operand
+from planish.passes.matching import ElementFunction, channel_values, constant_operand
 from planish.passes.views import View, add_view, apply_view, invert, is_private, merge_views, trace_view
 
 
 def hoist_pointwise(graph: Graph) -> Graph:
     """Turns layer, view, function into layer, function, view, where nothing else reads the two between."""
+    graph = _hoist_over_crops(graph)
     layered = {node.output for node in graph.nodes if isinstance(node.op, Weighted | Pool)}
     hoisted = False
 
@@ -42,6 +46,29 @@ def hoist_pointwise(graph: Graph) -> Graph:
 
     rewritten = rewrite(graph, rule)
     return merge_views(rewritten) if hoisted else graph
+
+
+def _hoist_over_crops(graph: Graph) -> Graph:
+    """Lets a float layer take over the arithmetic behind its crop, as a transposed convolution has one."""
+
+    def rule(builder: Builder, node: Node) -> Tensor | None:
+        operand = _operand(node) if isinstance(node.op, Binary | Clip) else None
+        crop = graph.producers.get(operand) if operand and graph.only_consumer(operand) else None
+        if not (crop and isinstance(crop.op, Slice) and crop.input.dtype == node.output.dtype == FLOAT32):
+            return None
+        whole = builder.producers[crop.output].input
+        layer = builder.producers.get(trace_view(builder.producers, whole)[0])
+        if not (layer and isinstance(layer.op, Weighted) and layer.op.clamp.is_open):
+            return None
+        by_channel = all(channel_values(t) is not None for t in node.inputs if t is not operand)
+        keeps_channels = crop.op.shape[-1:] == whole.shape[-1:] and crop.op.steps[-1:] == (1,)
+        keeps_most = 2 * crop.output.size > whole.size
+        if not (by_channel and keeps_channels and keeps_most and is_private(graph, crop.input)):
+            return None
+        result = builder.add(node.op, *(whole if t is operand else t for t in node.inputs), name=node.name)
+        return builder.append(Node(crop.name, crop.op, (result,), node.outputs))[0]
+
+    return rewrite(graph, rule)
 
 
 def _operand(node: Node) -> Tensor | None:

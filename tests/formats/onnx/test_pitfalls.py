@@ -148,3 +148,22 @@ def test_shape_arithmetic_on_a_symbolic_batch_is_folded_away(batch):
     model = make_model(nodes, {"x": ("N", 3, 4)}, constants={"zero": np.int64([0])})
     graph = read_model(model, shapes={"x": (batch, 3, 4)} if batch else {})
     assert [(node.kind, node.output.shape) for node in graph.nodes] == [("reshape", (batch or 1, 12))]
+
+
+@pytest.mark.parametrize("pad", [0, 1])
+def test_a_transposed_convolution_takes_over_its_normalization_and_activation(pad):
+    random = np.random.default_rng(0)
+    source, filters, vector = (
+        random.standard_normal(s, np.float32) for s in [(1, 3, 6, 7), (3, 5, 4, 4), (5,)]
+    )
+    nodes = [
+        make_node("ConvTranspose", ["x", "f"], ["a"], strides=[2, 2], pads=[pad] * 4),
+        make_node("BatchNormalization", ["a", "v", "v", "v", "variance"], ["b"]),
+        make_node("Relu", ["b"], ["c"]),
+        make_node("MaxPool", ["c"], ["y"], kernel_shape=[2, 2]),
+    ]
+    model = make_model(nodes, {"x": source}, constants={"f": filters, "v": vector, "variance": vector**2 + 1})
+    graph = imported(model)
+    assert not {"add", "mul", "clip"} & {node.kind for node in graph.nodes}
+    expected = run_onnx_runtime(model, {"x": source})["y"]
+    np.testing.assert_allclose(run(graph, {"x": source})["y"], expected, atol=1e-5)
