@@ -25,8 +25,9 @@ from planish.runtime import cpu
 from planish.runtime.code import Code
 from planish.runtime.compiler import BuildOptions
 from planish.runtime.runner import load_runner
+from tests.support.compiled import random_samples
 from tests.support.environment import SHARED
-from tests.support.tflite_oracle import Oracle, logits_name, random_inputs
+from tests.support.tflite_oracle import Oracle, logits_name
 
 # Both would send telemetry, and read these on import.
 os.environ.update(ORT_DISABLE_TELEMETRY="1", CI="true")
@@ -117,9 +118,8 @@ def check_bits(path: Path, folder: Path, target: str, keep: bool) -> None:
     for outputs in ((), (logits_name(path),)):
         model = planish.load(path, outputs=outputs)
         build = planish.compile(model, folder, target=target, keep_dead_channels=keep)
-        oracle, random = Oracle(path, outputs), np.random.default_rng(1)
-        for _ in range(3):
-            inputs = random_inputs(model.graph, random)
+        oracle = Oracle(path, outputs)
+        for inputs in random_samples(model.graph, 3):
             for actual, expected in zip(build.run(inputs).values(), oracle.run(inputs).values(), strict=True):
                 np.testing.assert_array_equal(actual, expected, f"{path.name} differs from TFLite Micro")
 
@@ -146,7 +146,7 @@ def measure(name: str, target: str, folder: Path) -> tuple[dict[str, float], int
     model = planish.load(path)
     build = planish.compile(model, folder, target=target, keep_dead_channels=keep)
     code: Code = build._code
-    (x,) = random_inputs(model.graph, np.random.default_rng(0)).values()
+    (x,) = random_samples(model.graph, 1)[0].values()
     runners: dict[str, Runner] = {OURS[0]: lambda: build.run(x)}
     try:
         clang = load_runner(code, BuildOptions("clang"))

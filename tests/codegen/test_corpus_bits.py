@@ -5,9 +5,9 @@ import pytest
 
 from planish.formats import read_model
 from planish.passes import simplify
-from tests.support.compiled import run_compiled
+from tests.support.compiled import random_samples, run_compiled
 from tests.support.environment import corpus
-from tests.support.tflite_oracle import Oracle, logits_name, random_inputs
+from tests.support.tflite_oracle import Oracle, logits_name
 
 SMALL = [f"mlperf_tiny/{name}_int8.tflite" for name in ("ad", "kws", "vww", "resnet8")]
 LARGE = "imagenet/mobilenet_v2_int8.tflite"
@@ -20,7 +20,6 @@ def test_logits_are_tflite_micros(model, target):
     path = corpus(model)
     outputs = [logits_name(path)]
     graph, oracle = simplify(read_model(path, outputs=outputs)), Oracle(path, outputs)
-    random = np.random.default_rng(0)
-    samples = [random_inputs(graph, random) for _ in range(1 if model == LARGE else 4)]
+    samples = random_samples(graph, 1 if model == LARGE else 4)
     for sample, actual in zip(samples, run_compiled(graph, target, samples), strict=True):
         np.testing.assert_equal(actual, oracle.run(sample))
