@@ -13,13 +13,26 @@ from planish.errors import PlanishError
 from planish.ir.builder import Builder
 from planish.ir.ops.dot import Dense
 from planish.ir.ops.elementwise import Binary, Combine
+from planish.ir.ops.movement import Broadcast
 from planish.ir.ops.unary import Dequantize, Quantize
 from planish.ir.tensor import FLOAT32, INT8, Grid, Tensor
 from tests.codegen.kernel_cases import Layers, case_graph, case_samples
 from tests.support.compiled import STRICT, check_compiled, run_main, runnable
 from tests.support.environment import ROOT, tool
 
-HOSTILE = ["0", "a/b", "a.b", "int", "*/ #error x /*", "line\nbreak\\", "??/", "naïve 🙂", '"; abort(); "']
+HOSTILE = [
+    "0",
+    "a/b",
+    "a.b",
+    "int",
+    "*/ #error x /*",
+    "line\nbreak\\",
+    "??/",
+    "???/",
+    "/*/",
+    "naïve 🙂",
+    '"; abort(); "',
+]
 SELFTEST = """
 #include <stdio.h>
 #include "net.h"
@@ -47,13 +60,21 @@ def test_any_names_stay_text():
     program = generate(graph, Settings())
     assert [port["name"] for port in json.loads(program.files["net.json"])["inputs"]] == HOSTILE
     assert all(text.isascii() for text in program.files.values())
+    assert "??" not in program.files["net.c"] + program.files["net.h"]
     check_compiled(graph, flags=("-O0", "-trigraphs"))
 
 
-@pytest.mark.parametrize("name", ["", "9lives", "my-net", "net\n", "né", "string"])
+@pytest.mark.parametrize("name", ["", "9lives", "my-net", "net\n", "né", "string", "features", "stdlib"])
 def test_a_name_that_c_cannot_take_is_refused(name):
     with pytest.raises(PlanishError, match="--name"):
         Settings(name=name)
+
+
+def test_a_tensor_that_32_bit_indices_cannot_reach_is_refused():
+    n = Layers()
+    n.keep("y", n.mean(n.add(Broadcast((2**16, 2**15)), n.input(1, 1), name="vast"), (0, 1)))
+    with pytest.raises(PlanishError, match=r"2 GB or more.*'vast'"):
+        generate(n.graph(), Settings(prune=False))
 
 
 def test_two_models_link_into_one_cpp_program_and_export_only_their_own_names(tmp_path):

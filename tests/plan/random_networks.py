@@ -3,7 +3,7 @@
 import numpy as np
 
 from planish.ir.graph import State
-from planish.ir.ops.elementwise import Combine
+from planish.ir.ops.elementwise import Binary, Combine
 from planish.ir.ops.movement import Concat, Slice
 from planish.ir.ops.reduce import Fold
 from planish.ir.ops.unary import Requantize
@@ -62,4 +62,48 @@ def random_network(seed, steps=9):
     n.keep("last", n.mean(tensors[-1]) if pick([0, 1]) else tensors[-1])
     if random.random() < 0.3:
         n.keep("earlier", pick(tensors))
+    return verify(n.finish(n.inputs, n.outputs, states))
+
+
+def tangled_network(seed, steps=10):
+    """One grid and one size in several shapes, so that any tensor can be an operand, output or state."""
+    n, random = Layers(seed=seed), np.random.default_rng(seed)
+    grid = n.grid(3, 0.05)
+    image = (1, 12, 2, 4)
+    shapes = [image, image, image[1:], (1, 6, 4, 4), (2, 6, 2, 4), (1, 24, 1, 4)]
+
+    def pick(options):
+        return options[random.integers(len(options))]
+
+    def layer(y):
+        return n.add(Requantize(), y, name="requantize", grid=grid)
+
+    tensors = [n.input(*pick(shapes), zero_point=3, scale=0.05) for _ in range(random.integers(1, 6))]
+    memories = [n.inputs.pop(tensor.name) for tensor in tensors[1:] if pick([0, 1])]
+    for _ in range(random.integers(steps + 1)):
+        x = n.reshape(pick(tensors[-2:] if pick([0, 1]) else tensors), pick(shapes))
+        y = n.reshape(x, x.shape if x.rank == 4 else image)
+        match random.integers(7):
+            case 0 | 1:
+                other = n.reshape(pick(tensors), pick([y.shape, y.shape[y.shape[0] == 1 :]]))
+                y = n.add(Binary(Combine.ADD), *[y, other][:: pick([1, -1])], name="add", grid=grid)
+            case 2:
+                y = layer(n.conv(n.conv(y, 24, pick([1, 3])), 4, pick([1, 3]), activation=None))
+            case 3:
+                y = n.add(
+                    Binary(Combine.SUB), y, n.mean(y, pick([(1, 2), (1,), (2, 3)])), name="sub", grid=grid
+                )
+            case 4:
+                axis = pick([0, 1, 3])
+                y = n.add(
+                    Concat(axis), n.add(Slice.along(y.shape, axis, 0, 0), y, name="empty"), y, name="all"
+                )
+            case 5:
+                y = n.pool(y, Fold.MAX, 3)
+            case _:
+                y = layer(x)
+        tensors.append(y)
+    for tensor in [tensors[-1], *(pick(tensors) for _ in range(random.integers(3)))]:
+        n.keep("y", tensor)
+    states = [State(memory, n.reshape(pick(tensors), memory.shape)) for memory in memories]
     return verify(n.finish(n.inputs, n.outputs, states))

@@ -13,11 +13,13 @@ from planish.ir.ops.elementwise import Binary, Combine
 from planish.ir.ops.movement import Concat, Slice
 from planish.ir.verifier import verify
 from planish.passes import simplify
+from planish.plan import placement, schedule
 from planish.plan.checker import UnsafePlan, check_plan
+from planish.plan.footprint import clashes
 from planish.plan.planner import Planner
 from tests.codegen.kernel_cases import Layers, case_graph
-from tests.plan.random_networks import random_network
-from tests.support.compiled import check_compiled, random_samples
+from tests.plan.random_networks import random_network, tangled_network
+from tests.support.compiled import check_compiled, random_samples, runnable
 from tests.support.environment import corpus
 
 KB = 1024
@@ -93,6 +95,57 @@ def test_code_does_not_grow_with_the_height_of_the_image():
     assert source_lines(40) == source_lines(400)
 
 
+def test_shared_reshaped_and_unused_tensors_give_plans_that_the_checker_accepts():
+    for seed in range(40):
+        plans = planner(tangled_network(seed))
+        assert plans.smallest().arena_bytes <= plans.smallest(0.0).arena_bytes
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_shared_reshaped_and_unused_tensors_give_the_interpreters_bits(seed):
+    graph = tangled_network(seed)
+    check_compiled(graph, "portable", random_samples(graph, 3), sanitize=True, flags=("-O0",), optimize="ram")
+
+
+def test_a_streamed_layer_works_in_place_on_an_operand_without_the_batch_axis():
+    n = Layers()
+    wide = n.conv(n.input(1, 16, 4, 2), 16, 3)
+    n.keep("y", n.conv(n.binary(Combine.ADD, n.input(16, 4, 16), wide), 1, 3))
+    assert planner(n.graph()).smallest().arena_bytes < 2 * wide.nbytes
+    check_compiled(n.graph(), flags=("-O0",), optimize="ram")
+
+
+def test_a_long_signal_streams_in_a_bounded_number_of_calls():
+    n, samples = Layers(), 40_000
+    n.keep("y", n.conv(n.conv(n.input(1, samples, 1, 1), 32, (9, 1)), 1, (3, 1), (4, 1)))
+    plan = planner(n.graph()).fastest_within(2 * samples)
+    assert max(beat.calls for stage in plan.stages for beat in stage.beats) <= schedule.MANY_TICKS
+
+
+@pytest.mark.parametrize("target", ["host", "cortex-m4", "cortex-m55"])
+def test_kernels_take_more_rows_in_a_call_than_they_ask_for(target, monkeypatch):
+    monkeypatch.setattr(schedule, "MANY_TICKS", 20)
+    n = Layers()
+    x = n.conv(n.input(1, 59, 3, 1), 32, 3)
+    n.keep("y", n.mean(n.conv(n.depthwise(n.binary(Combine.ADD, x, n.conv(x, 32)), stride=2), 16)))
+    program = generate(n.graph(), Settings(target=runnable(target), ram=4000))
+    assert any(beat.calls > 1 and beat.step > beat.task.step for s in program.plan.stages for beat in s.beats)
+    check_compiled(n.graph(), target, ram=4000, flags=("-O1",))
+
+
+def test_buffers_that_only_wait_add_no_comparisons(monkeypatch):
+    def comparisons(branches):
+        n, calls = Layers(), []
+        monkeypatch.setattr(placement, "clashes", lambda *pair: calls.append(pair) or clashes(*pair))
+        x = n.input(1, 8)
+        parts = [n.add(Slice.along(x.shape, 1, 0, 4), x, name="part") for _ in range(branches)]
+        n.keep("y", n.add(Concat(1), *parts, name="all"))
+        planner(n.graph()).smallest()
+        return len(calls)
+
+    assert comparisons(80) <= 5 * comparisons(20)
+
+
 def shifting_cache(read_again):
     n = Layers()
     cache = n.input(1, 8, 4)
@@ -116,12 +169,12 @@ def test_state_is_updated_in_place_unless_its_old_value_is_still_needed(read_aga
 def test_the_checker_finds_a_moved_buffer_a_short_ring_and_an_early_call():
     plan = planner(case_graph("chain")).smallest()
     (source,) = plan.problem.inputs
-    ring, placement = next((b, p) for b, p in plan.buffers.items() if p.ring and p.ring > 1)
+    ring, place = next((b, p) for b, p in plan.buffers.items() if p.ring and p.ring > 1)
     stage = max(plan.stages, key=lambda stage: len(stage.beats))
     hasty = replace(stage, beats=(*stage.beats[:-1], replace(stage.beats[-1], delay=0)))
     faults = [
-        {"buffers": {**plan.buffers, ring: replace(placement, offset=plan.buffers[source].offset)}},
-        {"buffers": {**plan.buffers, ring: replace(placement, ring=placement.ring - 1)}},
+        {"buffers": {**plan.buffers, ring: replace(place, offset=plan.buffers[source].offset)}},
+        {"buffers": {**plan.buffers, ring: replace(place, ring=place.ring - 1)}},
         {"stages": tuple(hasty if other is stage else other for other in plan.stages)},
         {"stages": plan.stages[:-1]},
         {"arena_bytes": plan.arena_bytes - 64},

@@ -1,6 +1,7 @@
 """Writing C text."""
 
 import math
+import re
 import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -33,7 +34,7 @@ def literal(value: float, dtype: DType) -> str:
 def comment(text: str) -> str:
     """A one-line comment in which any text stays text."""
     safe = text.encode("unicode_escape").decode("ascii")
-    return "/* " + safe.replace("*/", "*\\/").replace("/*", "/\\*").replace("??", "?\\?") + " */"
+    return "/* " + re.sub(r"(?<=\*)/|(?<=/)\*|(?<=\?)\?", r"\\\g<0>", safe) + " */"
 
 
 def linear(*terms: int | str | tuple[str, int]) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import islice
 
 from planish.codegen.code import Code, comment, linear, unwrapped
 from planish.codegen.frame import Frame, Site
@@ -39,7 +40,8 @@ def write_functions(lowered: Lowered, plan: Plan, unit: Unit, *, tuned: bool) ->
         known = len(unit.constants)
         (layer.tuned if tuned else layer.plain).emit(frame)
         texts.append(_function(frame, layer))
-        sizes.append(sum(c.values.nbytes for c in list(unit.constants.values())[known:]))
+        added = islice(reversed(unit.constants.values()), len(unit.constants) - known)
+        sizes.append(sum(constant.values.nbytes for constant in added))
     return Functions(unit, "\n".join(texts), tuple(sizes))
 
 
@@ -74,8 +76,7 @@ def write_schedule(plan: Plan) -> Code:
     """The body of the function that runs the network."""
     code, numbers = Code(), numbered_tasks(plan)
     for stage in plan.stages:
-        with_ticks = stage.ticks > 1
-        if with_ticks:
+        if stage.ticks > 1:
             with code.loop("tick", 0, stage.ticks):
                 for beat in stage.beats:
                     _write_beat(code, stage, beat, numbers[beat.task])

@@ -70,9 +70,11 @@ def pattern(node: Node) -> Pattern:
         return Pattern(output.shape[1], {0: reach}, Reach(output.shape[1], stride=1), batch=batch)
     if isinstance(op, Pointwise | Binary | Select):
         operands = node.inputs[:1] if isinstance(op, Pointwise) else node.inputs
-        alike = [(t.size, t.dtype.itemsize) == (output.size, output.dtype.itemsize) for t in operands]
-        reads = {index: same for index, t in enumerate(operands) if image_rows(t) == rows}
-        return Pattern(rows, reads, same, tuple(index for index, fits in enumerate(alike) if fits))
+        # An operand of the output's size has its rows too, even where it lacks the leading axis.
+        full = [index for index, t in enumerate(operands) if t.size == output.size]
+        reads = {index: same for index, t in enumerate(operands) if index in full or image_rows(t) == rows}
+        in_place = tuple(index for index in full if operands[index].nbytes == output.nbytes)
+        return Pattern(rows, reads, same, in_place)
     if isinstance(op, Scatter | Paste):
         return Pattern(in_place=(0,))
     if rows == 1:

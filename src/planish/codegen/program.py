@@ -21,6 +21,14 @@ from planish.plan.result import Plan
 GOALS: tuple[Goal, ...] = ("speed", "size", "ram")
 _NEXT_TO_NOTHING = 0.02
 """The share of the estimated running time that `speed` gives up for a smaller arena."""
+_LARGEST_ARENA = 2**31 - 1
+"""Generated code indexes with `int32_t`."""
+_SYSTEM_HEADERS = re.compile(
+    r"std(int|def|lib|io|arg|bool)|strings?|math|float|limits|assert|errno|inttypes"
+    r"|features|alloca|endian|newlib|[a-z0-9]+intrin|mm_malloc|arm_(neon|mve|acle)",
+    re.IGNORECASE,
+)
+"""A build's folder is on the include path, where its header would stand in for one of these."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +46,8 @@ class Settings:
                 f"The name {self.name!r} cannot start a C identifier. "
                 "Give --name up to 100 letters, digits and underscores, with a letter first."
             )
-        if self.name.lower() in ("string", "math", "stdint", "stddef"):
-            raise PlanishError(f"{self.name}.h would hide the C library's header. Give --name another name.")
+        if _SYSTEM_HEADERS.fullmatch(self.name):
+            raise PlanishError(f"{self.name}.h would hide a system header. Give --name another name.")
         if self.target not in TARGETS:
             raise PlanishError(f"There is no target {self.target!r}. Choose from host, {', '.join(TARGETS)}.")
         if self.optimize not in GOALS:
@@ -60,10 +68,20 @@ def generate(graph: Graph, settings: Settings) -> Program:
         graph = remove_dead_channels(graph, target.channel_multiple)
     core, inputs, outputs = peel(verify(graph))
     lowered, plan = _plan(core, target, settings)
+    _require_addressable(core, plan)
     files, manifest = write_sources(
         settings.name, target, settings.optimize, graph, lowered, plan, inputs, outputs
     )
     return Program(files, manifest, plan)
+
+
+def _require_addressable(graph: Graph, plan: Plan) -> None:
+    largest = max(graph.activations, key=lambda tensor: tensor.nbytes, default=None)
+    if largest and max(largest.nbytes, plan.arena_bytes) > _LARGEST_ARENA:
+        raise PlanishError(
+            f"The network is too large: a tensor or the arena takes 2 GB or more. The largest tensor is "
+            f"{largest.name!r}, {largest.describe()}. Give the inputs smaller shapes."
+        )
 
 
 def _plan(graph: Graph, target: Target, settings: Settings) -> tuple[Lowered, Plan]:
@@ -71,10 +89,10 @@ def _plan(graph: Graph, target: Target, settings: Settings) -> tuple[Lowered, Pl
     goal, budget = settings.optimize, settings.ram
     lowered = lower(graph, target, goal)
     planner = Planner(lowered.problem)
+    if budget is None and goal == "ram":
+        return lowered, planner.smallest()
     if budget is None:
-        return lowered, planner.smallest() if goal == "ram" else planner.smallest(
-            _NEXT_TO_NOTHING, target.ample_ram
-        )
+        return lowered, planner.smallest(_NEXT_TO_NOTHING, target.ample_ram)
     if goal != "ram":
         if plan := planner.fastest_within(budget):
             return lowered, plan
@@ -84,9 +102,14 @@ def _plan(graph: Graph, target: Target, settings: Settings) -> tuple[Lowered, Pl
             return lowered, plan
     plan = planner.smallest()
     if plan.arena_bytes > budget:
+        layer = planner.bottleneck(plan)
         raise BudgetError(
-            f"The network does not fit {budget} bytes of RAM. The least arena found is "
-            f"{plan.arena_bytes} bytes, set by the layer {planner.bottleneck(plan)!r}. "
-            "Raise --ram, or make that layer's tensors smaller."
+            f"The network does not fit {budget} bytes of RAM. "
+            f"The least arena found is {plan.arena_bytes} bytes, "
+            + (
+                f"set by the layer {layer!r}. Raise --ram, or make that layer's tensors smaller."
+                if layer
+                else "which its inputs take. Raise --ram."
+            )
         )
     return lowered, plan

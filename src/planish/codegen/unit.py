@@ -29,6 +29,7 @@ class Unit:
         self.helpers: dict[str, str] = {}
         self.constants: dict[str, Constant] = {}
         self._pool, self._tag = pool, tag
+        self._shared_names: dict[str, str] = {}
 
     def use(self, file: str) -> None:
         """Adds `kernels/c/FILE.c` after the files that it includes."""
@@ -47,9 +48,9 @@ class Unit:
 
         The definition calls the function `@NAME@`.
         """
-        if definition not in self.helpers:
-            self.helpers[definition] = definition.replace("@NAME@", f"{stem}{len(self.helpers)}")
-        return f"{stem}{list(self.helpers).index(definition)}"
+        name = self._shared_names.setdefault(definition, f"{stem}{len(self.helpers)}")
+        self.helpers.setdefault(definition, definition.replace("@NAME@", name))
+        return name
 
     def constant(self, name: str, values: Array, alignment: int) -> str:
         """An expression that points at the array's elements, in row-major order."""

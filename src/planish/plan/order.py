@@ -9,9 +9,8 @@ from planish.plan.task import Buffer, Problem, Task
 
 def order_tasks(problem: Problem) -> tuple[Task, ...]:
     """The given order or a depth-first one, whichever keeps fewer bytes alive at its worst."""
-    return min(
-        _depth_first(problem), problem.tasks, key=lambda order: max(_live_bytes(problem, order), default=0)
-    )
+    orders = (_depth_first(problem), problem.tasks)
+    return min(orders, key=lambda order: max(live_bytes(problem, lifetimes(problem, order, {}))))
 
 
 def _depth_first(problem: Problem) -> tuple[Task, ...]:
@@ -32,18 +31,22 @@ def _depth_first(problem: Problem) -> tuple[Task, ...]:
     while pending:
         waiting = [parent for parent in parents[pending[-1]] if parent not in done]
         if waiting:
-            pending.append(max(waiting, key=hunger.__getitem__))
+            waiting.sort(key=hunger.__getitem__, reverse=True)
+            pending += reversed(waiting)
         else:
             done.setdefault(pending.pop())
     return tuple(done)
 
 
-def _live_bytes(problem: Problem, order: Sequence[Task]) -> list[int]:
-    changes = [0] * (len(order) + 2)
-    for buffer, (born, dies) in lifetimes(problem, order, {}).items():
-        changes[max(born, 0)] += buffer.size
-        changes[dies + 1] -= buffer.size
-    return list(accumulate(changes))
+def live_bytes(
+    problem: Problem, spans: Mapping[Buffer, tuple[int, int]], *, during: bool = True
+) -> list[int]:
+    """The bytes alive during each task, or else just before it; and last, those that are left at the end."""
+    changes = [0] * (len(problem.tasks) + 2)
+    for buffer, (born, dies) in spans.items():
+        changes[max(born, 0) if during else born + 1] += problem.aligned(buffer.size)
+        changes[max(dies, 0) + 1] -= problem.aligned(buffer.size)
+    return list(accumulate(changes[:-1]))
 
 
 def lifetimes(

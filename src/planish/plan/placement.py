@@ -1,6 +1,7 @@
 """Offsets for what one stage brings into an arena of a given size."""
 
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -12,12 +13,41 @@ from planish.plan.task import Buffer
 Offsets = Mapping[Tenant, int]
 
 
+@dataclass(frozen=True)
+class Occupancy:
+    """The buffers that are alive between two stages."""
+
+    offsets: Offsets
+    edges: frozenset[int]
+    """Where taken bytes start and end, by turns. Neighbours merge, so many buffers make few obstacles."""
+
+
+def toggle_edges(edges: frozenset[int], offsets: Offsets, sizes: Mapping[Buffer, int]) -> frozenset[int]:
+    """Takes the bytes of these buffers where they are free, and frees them where they are taken."""
+    toggled = set(edges)
+    for buffer, size in sizes.items():
+        if size:
+            toggled ^= {offsets[buffer], offsets[buffer] + size}
+    return frozenset(toggled)
+
+
 class Floor:
-    """One stage's footprints, and the ways to lay them out around the buffers that are already placed."""
+    """One stage's footprints, and the ways to lay them out around the buffers that are already placed.
+
+    `before` and `after` hold the aligned sizes of those of its buffers that are alive then. Buffers that
+    only wait for a later stage have no footprint: they count as `idle_bytes`, and as obstacles.
+    """
 
     def __init__(
-        self, stage: Stage, shapes: Mapping[Tenant, Footprint], before: Set[Buffer], after: Set[Buffer]
+        self,
+        stage: Stage,
+        shapes: Mapping[Tenant, Footprint],
+        before: Mapping[Buffer, int],
+        after: Mapping[Buffer, int],
+        idle_bytes: int,
     ) -> None:
+        self.idle_bytes = idle_bytes
+        self._before, self._after = before, after
         self.stage = stage
         self.shapes = shapes
         arriving = sorted((t for t in shapes if t not in before), key=lambda t: -shapes[t].size)
@@ -33,7 +63,7 @@ class Floor:
     def least_bytes(self) -> int:
         """The most bytes alive at once, which no layout can beat."""
         if self.stage.ticks == 1 and len(self.stage.beats) == 1:
-            return sum(shape.size for shape in self.shapes.values())
+            return self.idle_bytes + sum(shape.size for shape in self.shapes.values())
         end = self.stage.ticks * len(self.stage.beats)
         alive = np.zeros(end, np.int64)
         for shape in self.shapes.values():
@@ -41,19 +71,27 @@ class Floor:
             dead = np.bincount(np.clip(shape.deaths + 1, 0, end), minlength=end + 1)
             rows = np.cumsum(born - dead)[:end]
             alive += rows * shape.row_bytes * shape.planes if shape.row_bytes else (rows > 0) * shape.size
-        return int(alive.max())
+        return self.idle_bytes + int(alive.max())
 
-    def layouts(self, placed: Offsets, arena: int, alignment: int) -> Iterator[Offsets]:
+    def layouts(self, live: Occupancy, arena: int, alignment: int) -> Iterator[tuple[Offsets, Occupancy]]:
         """Up to two layouts: with the buffers that outlive the stage as high, and as low, as they fit.
 
         An output can start below an input and grow into its consumed rows, so buffers creep downward from
         stage to stage. The high layout leaves the most room for that; the low one leaves the top free.
         """
+        placed: Offsets = {home: live.offsets[home] for home in self._before}
+        idle = toggle_edges(live.edges, placed, self._before)
+        edges = sorted(idle)
+        obstacles = list(zip(edges[::2], edges[1::2], strict=True))
         for high in (True, False):
             for order in self._orders:
-                offsets = self._first_fit(order, placed, arena, alignment, high)
+                offsets = self._first_fit(order, placed, obstacles, arena, alignment, high)
                 if offsets is not None:
-                    yield offsets
+                    left = dict(live.offsets)
+                    for home in self._before:
+                        del left[home]
+                    left.update({home: offsets[home] for home in self._after})
+                    yield offsets, Occupancy(left, toggle_edges(idle, offsets, self._after))
                     break
 
     @cached_property
@@ -63,7 +101,13 @@ class Floor:
         return [order for index, order in enumerate(orders) if order not in orders[:index]]
 
     def _first_fit(
-        self, order: Sequence[Tenant], placed: Offsets, arena: int, alignment: int, high: bool
+        self,
+        order: Sequence[Tenant],
+        placed: Offsets,
+        obstacles: Sequence[tuple[int, int]],
+        arena: int,
+        alignment: int,
+        high: bool,
     ) -> Offsets | None:
         offsets = dict(placed)
         for tenant in order:
@@ -72,7 +116,9 @@ class Floor:
                 for other, offset in offsets.items()
                 for start, end in self._clash(other, tenant)
             ]
-            limit = arena - self.shapes[tenant].size
+            size = self.shapes[tenant].size
+            taken += [(start - size, end) for start, end in obstacles if size]
+            limit = arena - size
             if high:
                 offset = limit // alignment * alignment
                 for start, end in sorted(taken, key=lambda interval: -interval[1]):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,7 +39,7 @@ class Stage:
 
     beats: tuple[Beat, ...]
 
-    @property
+    @cached_property
     def ticks(self) -> int:
         return max(beat.last_tick for beat in self.beats) + 1
 

@@ -4,14 +4,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import lru_cache
 
 import numpy as np
 
 from planish.plan.result import Beat, Integers, Stage
 from planish.plan.task import Access, Buffer, Reach, Task
 
-MAX_TICKS = 2**15
-"""Keeps the tick counter, and the row numbers that rings divide, small in generated code."""
+MANY_TICKS = 2**14
+"""A stage that would take more covers more rows in each call, which bounds the work of planning it."""
 
 
 def whole_stage(task: Task) -> Stage:
@@ -20,8 +21,14 @@ def whole_stage(task: Task) -> Stage:
 
 def call_spans(task: Task, step: int, reach: Reach) -> tuple[Integers, Integers]:
     """The first and the end row of a buffer that each call touches."""
-    firsts = np.arange(0, task.rows, step)
-    lasts = np.minimum(firsts + step, task.rows) - 1
+    return _call_spans(task.rows, step, reach)
+
+
+@lru_cache(maxsize=256)
+def _call_spans(rows: int, step: int, reach: Reach) -> tuple[Integers, Integers]:
+    """Each of the many chains that hold a task asks for these again."""
+    firsts = np.arange(0, rows, step)
+    lasts = np.minimum(firsts + step, rows) - 1
     starts, ends = firsts * reach.stride + reach.offset, lasts * reach.stride + reach.offset + reach.extent
     return np.clip(starts, 0, reach.rows), np.clip(ends, 0, reach.rows)
 
@@ -42,6 +49,8 @@ def streamed_stage(tasks: Sequence[Task]) -> Stage | None:
     steps = [min(task.step, task.rows) for task in tasks]
     periods = [paces[task] * step for task, step in zip(tasks, steps, strict=True)]
     tick = Fraction(math.gcd(*(p.numerator for p in periods)), math.lcm(*(p.denominator for p in periods)))
+    stretch = math.ceil(max(paces[task] * task.rows for task in tasks) / tick / MANY_TICKS)
+    steps = [step * stretch for step in steps]
     ready: dict[Buffer, Integers] = {}
     beats = []
     for task, step, period in zip(tasks, steps, (int(p / tick) for p in periods), strict=True):
@@ -59,8 +68,7 @@ def streamed_stage(tasks: Sequence[Task]) -> Stage | None:
     for index in reversed(range(len(beats))):
         beats[index] = replace(beats[index], delay=beats[index].delay + _free_delay(beats[index], beats))
     start = min(beat.delay for beat in beats)
-    stage = Stage(tuple(replace(beat, delay=beat.delay - start) for beat in beats))
-    return stage if stage.ticks < MAX_TICKS else None
+    return Stage(tuple(replace(beat, delay=beat.delay - start) for beat in beats))
 
 
 def _free_delay(beat: Beat, beats: Sequence[Beat]) -> int:

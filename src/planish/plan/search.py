@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from planish.plan.footprint import Workspace, footprints
-from planish.plan.order import lifetimes, order_tasks, share_buffers
-from planish.plan.placement import Floor, Offsets
+from planish.plan.order import lifetimes, live_bytes, order_tasks, share_buffers
+from planish.plan.placement import Floor, Occupancy, Offsets, toggle_edges
 from planish.plan.result import Placement, Plan
 from planish.plan.schedule import streamed_stage, whole_stage
 from planish.plan.task import Buffer, Problem
@@ -19,14 +19,19 @@ PATHS_PER_CUT = 3
 
 
 @dataclass(frozen=True)
-class _Path:
+class _Trail:
     """The stages up to some cut, the last one first."""
 
+    floor: Floor
+    offsets: Offsets
+    previous: _Trail | None
+
+
+@dataclass(frozen=True)
+class _Path:
     overhead: float
-    live: Offsets
-    floor: Floor | None = None
-    offsets: Offsets | None = None
-    previous: _Path | None = None
+    live: Occupancy
+    trail: _Trail | None = None
 
 
 class Search:
@@ -36,12 +41,9 @@ class Search:
         self.problem = problem
         self._tasks = order_tasks(problem)
         self._homes = share_buffers(problem, self._tasks)
-        self._live: list[dict[Buffer, None]] = [{} for _ in range(len(self._tasks) + 1)]
-        for home, (born, dies) in lifetimes(problem, self._tasks, self._homes).items():
-            if home not in problem.states:
-                for cut in range(born + 1, max(dies, 0) + 1):
-                    self._live[cut][home] = None
-        self._live_bytes = [sum(problem.aligned(home.size) for home in live) for live in self._live]
+        spans = lifetimes(problem, self._tasks, self._homes)
+        self._spans = {home: span for home, span in spans.items() if home not in problem.states}
+        self._live_bytes = live_bytes(problem, self._spans, during=False)
         self._floors: dict[tuple[int, int], Floor | None] = {}
         self.state_bytes = sum(problem.aligned(state.size) for state in problem.states)
         self.blocker = ""
@@ -56,7 +58,8 @@ class Search:
     def ample_bytes(self) -> int:
         """An arena that holds the whole tensors of any one task, if they lie well."""
         floors = [self._floor(index, index + 1, streamed=False) for index in range(len(self._tasks))]
-        sizes = [sum(self.problem.aligned(s.size) for s in f.shapes.values()) for f in floors if f]
+        aligned = self.problem.aligned
+        sizes = [f.idle_bytes + sum(aligned(s.size) for s in f.shapes.values()) for f in floors if f]
         return max(self.least_bytes, self.state_bytes + max(sizes, default=0))
 
     def fit(self, arena_bytes: int, max_overhead: float = math.inf) -> Plan | None:
@@ -65,10 +68,11 @@ class Search:
         if room < self._live_bytes[0]:
             self.blocker = self._tasks[0].name if self._tasks else ""
             return None
-        arrivals: list[list[_Path]] = [[] for _ in self._live]
-        arrivals[0].append(_Path(0.0, self._place_inputs(room)))
+        arrivals: list[list[_Path]] = [[] for _ in self._live_bytes]
+        inputs = self._place_inputs(room)
+        arrivals[0].append(_Path(0.0, inputs))
         for start, task in enumerate(self._tasks):
-            paths = self._best(arrivals[start])
+            paths, arrivals[start] = self._best(arrivals[start]), []
             if not paths:
                 continue
             self.blocker = task.name
@@ -77,19 +81,20 @@ class Search:
                     overhead = path.overhead + floor.overhead
                     if overhead > max_overhead:
                         continue
-                    for offsets in floor.layouts(path.live, room, self.problem.alignment):
-                        live: Offsets = {home: offsets[home] for home in self._live[end]}
-                        arrivals[end].append(_Path(overhead, live, floor, offsets, path))
+                    for offsets, live in floor.layouts(path.live, room, self.problem.alignment):
+                        arrivals[end].append(_Path(overhead, live, _Trail(floor, offsets, path.trail)))
         if not arrivals[-1]:
             return None
-        return self._finish(min(arrivals[-1], key=lambda path: path.overhead), self.state_bytes + room)
+        cheapest = min(arrivals[-1], key=lambda path: path.overhead)
+        return self._finish(cheapest, inputs.offsets, self.state_bytes + room)
 
-    def _place_inputs(self, room: int) -> Offsets:
+    def _place_inputs(self, room: int) -> Occupancy:
+        sizes = {home: self.problem.aligned(home.size) for home in self.problem.inputs}
         offsets: dict[Buffer | Workspace, int] = {}
-        for home in self._live[0]:
-            room -= self.problem.aligned(home.size)
+        for home, size in sizes.items():
+            room -= size
             offsets[home] = room
-        return offsets
+        return Occupancy(offsets, toggle_edges(frozenset(), offsets, sizes))
 
     def _stages_from(self, start: int, room: int, *, streaming: bool) -> Iterator[tuple[int, Floor]]:
         whole = self._floor(start, start + 1, streamed=False)
@@ -113,20 +118,28 @@ class Search:
     def _floor(self, start: int, end: int, *, streamed: bool) -> Floor | None:
         key = (start, end if streamed else start)
         if key not in self._floors:
-            tasks = self._tasks[start:end]
-            stage = streamed_stage(tasks) if streamed else whole_stage(tasks[0])
-            # Streaming would let a task write the state while an earlier one still reads the old value.
-            updates_state = any(
-                self._homes.get(a.buffer) in self.problem.states for t in tasks for a in t.writes
-            )
-            if stage is None or (streamed and updates_state):
-                self._floors[key] = None
-            else:
-                before, after = self._live[start].keys(), self._live[end].keys()
-                shapes = footprints(stage, self._homes, before, after)
-                shapes = {tenant: s for tenant, s in shapes.items() if tenant not in self.problem.states}
-                self._floors[key] = Floor(stage, shapes, before, after)
+            self._floors[key] = self._survey(start, end, streamed=streamed)
         return self._floors[key]
+
+    def _survey(self, start: int, end: int, *, streamed: bool) -> Floor | None:
+        tasks, states = self._tasks[start:end], self.problem.states
+        # Streaming would let a task write the state while an earlier one still reads the old value.
+        if streamed and any(self._homes.get(a.buffer) in states for task in tasks for a in task.writes):
+            return None
+        stage = streamed_stage(tasks) if streamed else whole_stage(tasks[0])
+        if stage is None:
+            return None
+        # The first stage answers for every input, so that it frees those that nothing reads.
+        touched = [*(self.problem.inputs if start == 0 else ())]
+        touched += [
+            self._homes.get(a.buffer, a.buffer) for task in tasks for a in (*task.reads, *task.writes)
+        ]
+        sizes = {home: self.problem.aligned(home.size) for home in touched if home not in states}
+        before = {home: size for home, size in sizes.items() if self._spans[home][0] < start}
+        after = {home: size for home, size in sizes.items() if self._spans[home][1] >= end}
+        shapes = footprints(stage, self._homes, before.keys(), after.keys())
+        shapes = {tenant: shape for tenant, shape in shapes.items() if tenant not in states}
+        return Floor(stage, shapes, before, after, self._live_bytes[start] - sum(before.values()))
 
     @staticmethod
     def _best(paths: list[_Path]) -> list[_Path]:
@@ -134,14 +147,14 @@ class Search:
         kept: dict[int, _Path] = {}
         for sign in (1, -1):
             front: list[tuple[int, _Path]] = []
-            scored = [(sign * sum(path.live.values()), path) for path in paths]
+            scored = [(sign * sum(path.live.offsets.values()), path) for path in paths]
             for score, path in sorted(scored, key=lambda pair: (pair[1].overhead, -pair[0])):
                 if not front or score > front[-1][0]:
                     front.append((score, path))
             kept.update({id(path): path for _, path in (*front[: PATHS_PER_CUT - 1], *front[-1:])})
         return list(kept.values())
 
-    def _finish(self, last: _Path, arena_bytes: int) -> Plan:
+    def _finish(self, last: _Path, inputs: Offsets, arena_bytes: int) -> Plan:
         problem, base = self.problem, self.state_bytes
         homes: dict[Buffer, Placement] = {}
         workspaces: dict[Workspace, int] = {}
@@ -149,17 +162,17 @@ class Search:
         for state in problem.states:
             homes[state] = Placement(offset, state.size)
             offset += problem.aligned(state.size)
-        stages, path = [], last
-        while path.floor and path.offsets is not None and path.previous:
-            stages.append(path.floor.stage)
-            for tenant, offset in path.offsets.items():
+        stages, trail = [], last.trail
+        while trail:
+            stages.append(trail.floor.stage)
+            for tenant, offset in trail.offsets.items():
                 if isinstance(tenant, Workspace):
                     workspaces[tenant] = base + offset
                 else:
-                    shape = path.floor.shapes[tenant]
+                    shape = trail.floor.shapes[tenant]
                     homes[tenant] = Placement(base + offset, shape.size, shape.ring)
-            path = path.previous
-        homes.update({home: Placement(base + path.live[home], home.size) for home in self._live[0]})
+            trail = trail.previous
+        homes.update({home: Placement(base + inputs[home], home.size) for home in problem.inputs})
         buffers = homes | {buffer: homes[home] for buffer, home in self._homes.items()}
         return Plan(
             problem,
