@@ -129,7 +129,11 @@ class _WidthSearch:
         if self._draft_size(narrowest) > budget:
             # In a tiny model, the code that unpacks weights outweighs them.
             return [Mix(min(narrowest, widest, key=self._draft_size), 0)]
-        return best_mixes(self._layer_sizes(), measure_sensitivity(recipe, samples, judge, self.allowed))
+        mixes = best_mixes(self._layer_sizes(), measure_sensitivity(recipe, samples, judge, self.allowed))
+        if mixes[0].widths.items() <= narrowest.items():
+            return mixes
+        # A mix with no more constants than the narrowest may still need more code.
+        return [Mix(narrowest, mixes[0].size), *mixes]
 
     def _best_within(self, mixes: Sequence[Mix], limit: int) -> int:
         """The last mix whose draft fits, or the first. Each measurement shows the room that is left."""

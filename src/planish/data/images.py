@@ -50,7 +50,7 @@ class ImageInput:
     def of(graph: Graph, data_name: str) -> ImageInput:
         name = only_input(data_name, graph.inputs)
         shape, axes = graph.inputs[name].shape, image_axes(graph, graph.inputs[name])
-        mode = axes and _MODES.get(1 if axes.channel is None else shape[axes.channel])
+        mode = _MODES.get(1 if axes is None or axes.channel is None else shape[axes.channel])
         if axes is None or mode is None:
             raise PlanishError(
                 f"{data_name} holds images, but the model's layers do not read the input {name!r} of shape"

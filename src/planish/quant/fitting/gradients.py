@@ -101,7 +101,7 @@ def _slope(node: Node, index: int, operands: Sequence[Array]) -> Array:
         op.evaluate(node, [*operands[:index], centre + offset, *operands[index + 1 :]])[0]
         for offset in (step, -step)
     )
-    return np.nan_to_num((above - below) / (2 * step), posinf=0, neginf=0).astype(FLOAT32)
+    return np.asarray(np.nan_to_num((above - below) / (2 * step), posinf=0, neginf=0), FLOAT32)
 
 
 def _through_movement(node: Node, index: int, operands: Sequence[Array], gradient: Array) -> Array:

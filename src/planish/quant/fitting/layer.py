@@ -11,7 +11,7 @@ from planish.quant.fitting import rounding
 from planish.quant.fitting.moments import Moments
 from planish.quant.fitting.patches import Blocks
 from planish.quant.fitting.rounding import Metric
-from planish.quant.grids import allowed_scales, least_weight_scales, quantize_bias
+from planish.quant.grids import HALF_ACCUMULATOR, allowed_scales, least_weight_scales, quantize_bias
 from planish.quant.options import Granularity, QuantizeOptions, Scheme
 
 # Damping, as a share of the inputs' variance: a least one, plus a factor times the terms over the rows.
@@ -78,16 +78,15 @@ class LayerFit:
         source, stored, stored_bias = self.rounded.inputs
         levels, scales = self._search(bits, options)
         blocks = Blocks.of(self.exact)
-        channel_scales = blocks.join_weights(scales)[
-            : 1 if options.granularity == Granularity.TENSOR else None, 0
-        ]
-        grid = Grid.of(channel_scales, bits=None if bits == 8 else bits)
-        weights = Tensor.constant(stored.name, blocks.join_weights(levels).reshape(stored.shape), INT8, grid)
+        filters, channel_scales = blocks.join_weights(levels), blocks.join_weights(scales)[:, 0]
+        per_tensor = options.granularity == Granularity.TENSOR
+        grid = Grid.of(channel_scales[0] if per_tensor else channel_scales, bits=None if bits == 8 else bits)
+        weights = Tensor.constant(stored.name, filters.reshape(stored.shape), INT8, grid)
         bias = self._bias(levels * scales[..., None])
         reach = np.abs(bias) / channel_scales / source.scale
         if source.dtype == INT8:
-            reach += 255 * np.abs(blocks.join_weights(levels)).sum(axis=1, dtype=np.float64)
-        if not reach.max() < 2**31 - 2**10:
+            reach += 255 * np.abs(filters).sum(axis=1, dtype=np.float64)
+        if not reach.max() < 2 * HALF_ACCUMULATOR:
             return self.rounded
         constants = weights, quantize_bias(Tensor.constant(stored_bias.name, bias), source, grid)
         fitted = replace(self.rounded, inputs=(source, *constants))

@@ -47,12 +47,15 @@ def collect_starts(reference: Graph, samples: Samples) -> list[Start]:
 
 
 def _step(node: Node) -> Step:
-    """What computes a node. Integer layers with weights run in float32, which is several times faster
-    than their exact arithmetic, and at most one step of the output away from it."""
-    op, source, output = node.op, node.input, node.output
-    if not isinstance(op, Weighted) or source.grid is None:
+    """What computes a node.
+
+    Integer layers with weights run in float32, which is several times faster than their exact arithmetic,
+    and differs from it only in the last rounding.
+    """
+    op, output = node.op, node.output
+    if not isinstance(op, Weighted) or node.input.grid is None:
         return lambda values: evaluate_node(node, values)
-    _, weights, bias = node.inputs
+    source, weights, bias = node.inputs
     assert weights.grid is not None
     gains = source.scale * np.asarray(weights.grid.scales) / output.scale
     scaled = (weights.data.T * gains).T.astype(FLOAT32, order="C")
