@@ -9,12 +9,13 @@ from planish.codegen import Settings, generate
 from planish.codegen.kernels.convolution import Convolution
 from planish.codegen.targets.thumb.dsp_scaling import Line, choose_scaling
 from planish.ir.arithmetic import wrap32
+from planish.ir.interpreter import run
 from planish.ir.ops.elementwise import Combine
 from planish.ir.ops.reduce import Fold
 from planish.ir.tensor import INT8, INT16
 from tests.codegen.kernel_cases import Layers, case_samples
 from tests.support.accesses import stray_accesses
-from tests.support.compiled import check_compiled
+from tests.support.compiled import assert_outputs_match, check_compiled, run_compiled
 
 
 @cache
@@ -82,6 +83,20 @@ def test_layers_touch_only_their_own_memory(target, optimize, tmp_path):
     graph = layers.graph()
     program = generate(graph, Settings(target=target, optimize=optimize, prune=False))
     assert stray_accesses(program, case_samples(graph)[0], tmp_path) == {}
+
+
+@pytest.mark.parametrize("target", ["cortex-m0", "cortex-m4"])
+def test_a_streamed_sequence_pairs_its_rows_across_the_seams_of_rings(target):
+    layers = Layers()
+    x = layers.conv(layers.input(1, 203, 1, 3), 40, (5, 1))
+    x = layers.conv(layers.depthwise(layers.conv(x, 12, (1, 1)), (4, 1)), 36, (3, 1), (2, 1), dilation=(2, 1))
+    layers.keep("sequence", layers.conv(x, 2, activation=None))
+    graph = layers.graph()
+    program = generate(graph, Settings(target=target, optimize="ram", prune=False))
+    assert any(placement.ring for placement in program.plan.buffers.values())
+    samples = case_samples(graph)
+    for sample, actual in zip(samples, run_compiled(program, target, samples), strict=True):
+        assert_outputs_match(run(graph, sample), actual)
 
 
 def test_layers_of_random_shapes_are_exact_with_16_bit_activations():

@@ -70,7 +70,9 @@ def _sum(form: LinearSum, fine: int, most: int, saturate: Saturate, frame: Frame
         ):
             for index in range(together):
                 with code.block():
-                    code(f"const int32_t a = left[{index}], b = right[{index}];", "(void)a, (void)b;")
+                    code(f"const int32_t a = left[{index}], b = right[{index}];")
+                    if not form.left or not form.right:
+                        code("(void)a, (void)b;")
                     code(f"int32_t sum = {total};")
                     if low == -128 and high == 127:
                         value = saturate(frame, "sum", form.shift - fine)

@@ -30,6 +30,7 @@ _UNROLLED = 16
 _BYTE_REACH = 32
 """A byte loads from at most this far behind its pointer."""
 _PATCH, _SUMS, _LAST, _PATCH_END, _TOTALS = (f"[sp, #{offset}]" for offset in (0, 4, 8, 48, 52))
+"""Three arguments that the loop pushes, and behind nine saved registers the two that the caller did."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class _Tiles:
 
     @property
     def group(self) -> int:
-        """The fewest elements whose weights fill whole words, or any number of them for shared code."""
+        """The elements that the loop takes at a time: so many that their weights fill whole words."""
         return 8 if self.is_shared or self.bits == 3 else 8 // self.bits
 
     @property
@@ -56,6 +57,7 @@ class _Tiles:
         return self.pixels == 1 and self.bits == 8
 
     def call(self, frame: Frame, patch: str, first: str) -> None:
+        """Sums the next block of channels."""
         parameters = ["const void *patch", "const void *weights", "int32_t *sums", "int32_t *last_sums"]
         parameters += ["const void *patch_end", "const int32_t *totals"]
         summary = f"Multiplies {'two patches' if self.pixels == 2 else 'a patch'} by tiles of four filters."
