@@ -13,9 +13,8 @@ from planish.ir.ops.elementwise import Binary, Combine
 from planish.ir.ops.movement import Concat, Slice
 from planish.ir.verifier import verify
 from planish.passes import simplify
-from planish.plan import placement, schedule
+from planish.plan import footprint, placement, schedule
 from planish.plan.checker import UnsafePlan, check_plan
-from planish.plan.footprint import clashes
 from planish.plan.planner import Planner
 from tests.codegen.kernel_cases import Layers, case_graph
 from tests.plan.random_networks import random_network, tangled_network
@@ -122,6 +121,13 @@ def test_a_long_signal_streams_in_a_bounded_number_of_calls():
     assert max(beat.calls for stage in plan.stages for beat in stage.beats) <= schedule.MANY_TICKS
 
 
+def test_coarse_footprints_and_long_calls_give_plans_that_the_checker_accepts(monkeypatch):
+    monkeypatch.setattr(footprint, "MOST_ROWS", 5)
+    monkeypatch.setattr(schedule, "MANY_TICKS", 12)
+    plans = [planner(random_network(seed)).smallest() for seed in range(20)]
+    assert any(plan.overhead for plan in plans)
+
+
 @pytest.mark.parametrize("target", ["host", "cortex-m4", "cortex-m55"])
 def test_kernels_take_more_rows_in_a_call_than_they_ask_for(target, monkeypatch):
     monkeypatch.setattr(schedule, "MANY_TICKS", 20)
@@ -136,7 +142,9 @@ def test_kernels_take_more_rows_in_a_call_than_they_ask_for(target, monkeypatch)
 def test_buffers_that_only_wait_add_no_comparisons(monkeypatch):
     def comparisons(branches):
         n, calls = Layers(), []
-        monkeypatch.setattr(placement, "clashes", lambda *pair: calls.append(pair) or clashes(*pair))
+        monkeypatch.setattr(
+            placement, "clashes", lambda *pair: calls.append(pair) or footprint.clashes(*pair)
+        )
         x = n.input(1, 8)
         parts = [n.add(Slice.along(x.shape, 1, 0, 4), x, name="part") for _ in range(branches)]
         n.keep("y", n.add(Concat(1), *parts, name="all"))

@@ -103,13 +103,9 @@ def _plan(graph: Graph, target: Target, settings: Settings) -> tuple[Lowered, Pl
     plan = planner.smallest()
     if plan.arena_bytes > budget:
         layer = planner.bottleneck(plan)
+        cause = f"the layer {layer!r}" if layer else "the inputs"
         raise BudgetError(
-            f"The network does not fit {budget} bytes of RAM. "
-            f"The least arena found is {plan.arena_bytes} bytes, "
-            + (
-                f"set by the layer {layer!r}. Raise --ram, or make that layer's tensors smaller."
-                if layer
-                else "which its inputs take. Raise --ram."
-            )
+            f"The network does not fit {budget} bytes of RAM. The least arena found is "
+            f"{plan.arena_bytes} bytes, set by {cause}. Raise --ram, or make its tensors smaller."
         )
     return lowered, plan

@@ -1,7 +1,7 @@
 """Which bytes of each buffer are alive when during one stage, and so how close two buffers may lie."""
 
 from collections.abc import Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from planish.plan.schedule import call_spans
 from planish.plan.task import Buffer, Reach, Task
 
 _FOREVER = 2**62
+MOST_ROWS = 512
+"""The search keeps thousands of footprints, so a taller one counts several rows as one."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,18 @@ class Footprint:
 
     def byte_range(self, first_rows: Integers, last_rows: Integers) -> tuple[Integers, Integers]:
         """From the start of the first row to the end of the last, in the first plane."""
-        return first_rows * self.row_bytes, last_rows * self.row_bytes + (self.row_bytes or self.size)
+        ends = last_rows * self.row_bytes + (self.row_bytes or self.size)
+        return first_rows * self.row_bytes, np.minimum(ends, self.size // self.planes)
+
+    def coarsened(self) -> "Footprint":
+        """A footprint of at most `MOST_ROWS` rows that covers this one."""
+        rows = len(self.births)
+        if rows <= MOST_ROWS:
+            return self
+        together = -(-rows // MOST_ROWS)
+        firsts = np.arange(0, rows, together)
+        births, deaths = self.births[firsts], self.deaths[np.minimum(firsts + together, rows) - 1]
+        return replace(self, births=births, deaths=deaths, row_bytes=self.row_bytes * together)
 
 
 def clashes(fixed: Footprint, moved: Footprint) -> list[tuple[int, int]]:
@@ -80,7 +93,7 @@ def footprints(
         if task.scratch:
             found[Workspace(task, carried=False)] = Footprint(task.scratch, times, times)
         if task.carry:
-            found[Workspace(task, carried=True)] = Footprint(task.carry, times[:1], times[-1:])
+            found[Workspace(task, carried=True)] = Footprint(task.carry, times[[0]], times[[-1]])
     for home in before:
         if home not in touches:
             found[home] = Footprint(home.size, np.array([-1]), np.array([_FOREVER]))
@@ -99,7 +112,7 @@ def footprints(
             found[home] = Footprint(ring * row_bytes, births, deaths, ring=ring)
         else:
             found[home] = Footprint(home.size, births, deaths, row_bytes, planes)
-    return found
+    return {tenant: footprint.coarsened() for tenant, footprint in found.items()}
 
 
 def _first_and_last(

@@ -64,13 +64,14 @@ class Floor:
         """The most bytes alive at once, which no layout can beat."""
         if self.stage.ticks == 1 and len(self.stage.beats) == 1:
             return self.idle_bytes + sum(shape.size for shape in self.shapes.values())
-        end = self.stage.ticks * len(self.stage.beats)
-        alive = np.zeros(end, np.int64)
+        # The most is reached at a moment when something is born.
+        moments = np.unique(np.maximum(np.concatenate([[0], *(s.births for s in self.shapes.values())]), 0))
+        alive = np.zeros(len(moments), np.int64)
         for shape in self.shapes.values():
-            born = np.bincount(np.clip(shape.births, 0, end), minlength=end + 1)
-            dead = np.bincount(np.clip(shape.deaths + 1, 0, end), minlength=end + 1)
-            rows = np.cumsum(born - dead)[:end]
-            alive += rows * shape.row_bytes * shape.planes if shape.row_bytes else (rows > 0) * shape.size
+            born = np.bincount(moments.searchsorted(shape.births), minlength=len(moments) + 1)
+            dead = np.bincount(moments.searchsorted(shape.deaths, side="right"), minlength=len(moments) + 1)
+            rows = np.cumsum(born - dead)[:-1]
+            alive += np.minimum(rows * (shape.row_bytes * shape.planes or shape.size), shape.size)
         return self.idle_bytes + int(alive.max())
 
     def layouts(self, live: Occupancy, arena: int, alignment: int) -> Iterator[tuple[Offsets, Occupancy]]:

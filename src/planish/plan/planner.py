@@ -33,7 +33,7 @@ class Planner:
         return check_plan(self._shrink(plan, plan.overhead, 0)) if plan else None
 
     def bottleneck(self, plan: Plan) -> str:
-        """The name of the task that keeps the arena from being smaller than this plan's."""
+        """The name of the task, if any, that keeps the arena from being smaller than this plan's."""
         self._search.fit(plan.arena_bytes - self._tolerance(plan.arena_bytes) - 1)
         return self._search.blocker
 

@@ -11,7 +11,7 @@ import numpy as np
 from planish.plan.result import Beat, Integers, Stage
 from planish.plan.task import Access, Buffer, Reach, Task
 
-MANY_TICKS = 2**14
+MANY_TICKS = 2**11
 """A stage that would take more covers more rows in each call, which bounds the work of planning it."""
 
 
