@@ -10,6 +10,7 @@ from planish.formats.onnx.writer import write_onnx
 from planish.ir.graph import State
 from planish.ir.ops.dot import Dense
 from planish.ir.ops.elementwise import Combine
+from planish.ir.ops.movement import Concat, Slice
 from planish.ir.ops.reduce import ArgReduce, Fold
 from planish.ir.ops.softmax import Softmax
 from planish.ir.ops.unary import Function
@@ -120,10 +121,10 @@ def test_calibration_over_a_stream_covers_the_state_that_builds_up(bits):
     updated = net.binary(Combine.ADD, net.binary(Combine.MUL, memory, 0.9), net.layer(net.x, 4, bias=1))
     graph = net.finish({"x": net.x}, {"y0": net.layer(updated, 2)}, [State(memory, updated)])
     stream = normal_samples(graph, 60, stream=True)
-    closed, opened = (
-        quantize(graph, s, activation_bits=bits).graph for s in (stream, normal_samples(graph, 60))
-    )
-    assert snr(graph, opened, stream) < 18
+    closed = quantize(graph, stream, activation_bits=bits).graph
+    opened = quantize(graph, normal_samples(graph, 60), activation_bits=bits)
+    assert "--stream" in opened.notes["warnings"][0]
+    assert snr(graph, opened.graph, stream) < 18
     assert snr(graph, closed, stream) > (28 if bits == 8 else 40)
     assert closed.states[0].current.dtype in ((INT8, FLOAT32) if bits == 8 else (INT16,))
 
@@ -142,6 +143,13 @@ def test_a_classifier_is_judged_by_its_logits():
     chances = net.add(Softmax(), net.layer(net.x, 5, gains=20), name="softmax")
     notes = quantize(net.graph(chances, net.add(ArgReduce(Fold.MAX, 1), chances, name="best"))).notes
     assert 30 < notes["snr_db"]["y0"] == notes["snr_db"]["y1"] < 60
+
+
+def test_an_empty_tensor_stays_float():
+    net = Layers((1, 4))
+    nothing = net.add(Slice.along((1, 4), 1, 0, 0), net.x, name="nothing")
+    graph = net.graph(net.layer(net.add(Concat(1), nothing, net.x, name="join"), 2), net.clip(nothing))
+    assert snr(graph, quantize(graph).graph) > 30
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -25,6 +25,11 @@ def calibration_warnings(graph: Graph, profile: Profile, samples: Samples | None
             f"Calibration has only {profile.samples} sample{'s' * (profile.samples != 1)}, so the"
             " ranges may be too narrow. Give a hundred or more that are like the real data."
         )
+    if graph.states and samples is not None and not samples.stream:
+        warnings.append(
+            "The model has state, but it was reset before each calibration sample, so its range may be far"
+            " too narrow. Give consecutive steps with --stream."
+        )
     for name, tensor in graph.inputs.items():
         statistics = profile.tensors.get(tensor.name)
         if statistics and statistics.histogram.minimum == statistics.histogram.maximum:

@@ -86,6 +86,7 @@ def place(graph: Graph, ranges: Mapping[str, Range], kept: Collection[str], bits
     wanted = _wanted_as_integers(graph, able)
     able -= {node for node in able - wanted if _ruins_an_input(node, ranges, bits)}
     exact = _read_as_floats(graph, able)
+    # Only float layers read an empty tensor, so none is left here.
     sources = {t for t in graph.sources if t.dtype == FLOAT32 and t not in exact and graph.consumers[t]}
     while True:
         integers, nodes = set(sources), set()

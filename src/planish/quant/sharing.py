@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from planish.ir.graph import Graph, Node
 from planish.ir.ops.interpolate import Interpolate
 from planish.ir.ops.reduce import Fold, Pool
-from planish.ir.tensor import FLOAT32, Tensor
+from planish.ir.tensor import Tensor
 from planish.quant.curves import Curve
 from planish.quant.grids import Range
 from planish.quant.placement import Placement, carried_inputs
@@ -39,7 +39,7 @@ def _pass_back(
 ) -> dict[Tensor, Range]:
     ranges = dict(pinned)
     for tensor in reversed(graph.activations):
-        if tensor.dtype != FLOAT32 or tensor in pinned:
+        if tensor.name not in own or tensor in pinned:
             continue
         span = own[tensor.name]
         needs = [span] if tensor in graph.results else []
