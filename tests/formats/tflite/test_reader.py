@@ -143,6 +143,16 @@ def test_a_subgraph_that_calls_itself_is_refused():
         read_tflite(net.finish())
 
 
+def test_an_endless_loop_is_refused():
+    net = Draft("FLOAT32")
+    always = net.subgraph([net.value((2,))], lambda _: [net.constant([True], "BOOL")])
+    body = net.subgraph([net.value((2,))], lambda value: [value])
+    options = {"cond_subgraph_index": always, "body_subgraph_index": body}
+    net.add("WHILE", [net.input((2,))], net.value((2,)), "While", **options)
+    with pytest.raises(UnsupportedError, match="limit of 1,024"):
+        require_supported(read_tflite(net.finish()))
+
+
 def test_a_cycle_is_refused():
     net = Draft("FLOAT32")
     x, later = net.input((2,)), net.value((2,))

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 from planish.formats.tflite.layer import Layer
-from planish.formats.tflite.tensors import support
+from planish.formats.tflite.tensors import Refusal, support
 from planish.ir.graph import require
 from planish.ir.ops.elementwise import Select
 from planish.ir.tensor import BOOL, INT32, Tensor
+
+_MOST_TURNS = 1024
 
 
 def _call(layer: Layer, option: str, arguments: Sequence[Tensor]) -> list[Tensor]:
@@ -85,9 +87,10 @@ def loop(layer: Layer) -> list[Tensor]:
     """Unrolls the loop."""
     layer.ignore("body_subgraph_index")
     values = layer.inputs()
-    while True:
+    for _ in range(_MOST_TURNS + 1):
         condition = _condition(layer, _call(layer, "cond_subgraph_index", values))
         support(condition.is_constant, "its number of turns is known only at run time")
         if not condition.data:
             return values
         values = _call(layer, "body_subgraph_index", values)
+    raise Refusal(f"it turns more often than the limit of {_MOST_TURNS:,}")
