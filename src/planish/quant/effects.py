@@ -86,7 +86,7 @@ def measure_effects(graph: Graph, profile: Profile, samples: Samples) -> dict[st
     random = np.random.default_rng(0)
     for _, arrays in track(trace(graph, graph.activations, surveyed), "Weighing channels", len(surveyed)):
         values = dict(zip(graph.activations, arrays, strict=True))
-        seeds = {t: random.choice(np.float32([-1, 1]), t.shape) / norm for t, norm in norms.items()}
+        seeds = {t: random.choice(np.array([-1, 1], FLOAT32), t.shape) / norm for t, norm in norms.items()}
         for node, gradient, _ in backpropagate(graph, values, seeds):
             if node.output in effects and np.isfinite(gradient).all():
                 _add(effects[node.output], values[node.output], gradient)

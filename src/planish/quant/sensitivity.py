@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from planish.data.progress import track
 from planish.ir.graph import Graph, Node
 from planish.ir.ops.movement import Movement
 from planish.ir.tensor import Array
@@ -19,7 +20,9 @@ _LEAST_GAIN, _SLACK = 3.0, 1.0
 # Below this an output is of no use, and even a convolution may stay float to bring it to the second figure.
 RUINED_SNR, _RESCUED_SNR = 10.0, 20.0
 # Bounds on the search, which keep it repeatable where a time limit would not.
-_MOST_MACS, _MOST_NODE_RUNS, _FEWEST_TRIALS, _MOST_TRIALS = 3e11, 3e7, 16, 96
+_MOST_MACS, _MOST_NODE_RUNS, _FEWEST_TRIALS, _MOST_TRIALS = 3e11, 1e7, 16, 96
+# Converting a graph and loading it cost about as much as this many runs.
+_RUNS_TO_PREPARE = 200
 
 
 def sensitive_light_layers(recipe: Recipe, judge: Judge) -> frozenset[str]:
@@ -59,11 +62,10 @@ def _needed_in_float(
     if not gains.any():
         return frozenset()
     floor = np.minimum(np.where(gains, best, np.minimum(before, best)) - _SLACK, goal)
-    affordable = min(
-        _MOST_MACS / max(judge.macs, 1), _MOST_NODE_RUNS / len(judge.samples) / len(recipe.reference.nodes)
-    )
+    node_runs = len(recipe.reference.nodes) * (len(judge.samples) + _RUNS_TO_PREPARE)
+    affordable = min(_MOST_MACS / max(judge.macs, 1), _MOST_NODE_RUNS / node_runs)
     runs = deque(_halves([name for name in candidates if name in kept]))
-    for _ in range(int(np.clip(affordable, _FEWEST_TRIALS, _MOST_TRIALS))):
+    for _ in track(range(int(np.clip(affordable, _FEWEST_TRIALS, _MOST_TRIALS))), "Finding float layers"):
         if not runs:
             break
         run = runs.popleft()
