@@ -106,6 +106,6 @@ def _plan(graph: Graph, target: Target, settings: Settings) -> tuple[Lowered, Pl
         cause = f"the layer {layer!r}" if layer else "the inputs"
         raise BudgetError(
             f"The network does not fit {budget} bytes of RAM. The least arena found is "
-            f"{plan.arena_bytes} bytes, set by {cause}. Raise --ram, or make its tensors smaller."
+            f"{plan.arena_bytes} bytes, set by {cause}. Raise --ram, or use smaller tensors there."
         )
     return lowered, plan
