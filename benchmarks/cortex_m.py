@@ -7,7 +7,7 @@ from functools import cache
 from planish.data import open_samples
 from planish.formats import read_model
 from planish.passes import simplify
-from planish.quant import QuantizeOptions, quantize_graph
+from planish.quant import QuantizeOptions, profile_graph, quantize_graph
 from planish.runtime.cycles import ESTIMATED_TARGET, estimate_cycles
 from tests.support.compiled import (
     assert_outputs_match,
@@ -57,12 +57,13 @@ def checked_build(name, target, *, with_logits=False, **settings):
 
 
 @cache
-def narrow_resnet(bits):
+def narrow_resnet(bits, *, fitted=True):
     """ResNet-8 with every layer at one width. The costs hardly depend on calibration, so it is brief."""
     graph = simplify(read_model(corpus("mlperf_tiny/resnet8_float.onnx")))
     samples = open_samples(corpus("data/cifar10_calib.npz"), graph)[:16]
     options = QuantizeOptions(weight_bits=bits, ranges="minmax", equalize="off")
-    return simplify(quantize_graph(graph, samples, None, options).graph)
+    calibration = (samples, None) if fitted else (None, profile_graph(graph, samples))
+    return simplify(quantize_graph(graph, *calibration, options).graph)
 
 
 def print_table(title, rows):

@@ -1,7 +1,7 @@
 """The corpus models on Cortex-M. QEMU's instruction counts are exact, so they are held to fixed figures."""
 
 import statistics
-from functools import cache
+from functools import cache, partial
 from itertools import product
 
 import pytest
@@ -28,6 +28,7 @@ ARENAS = {
 }
 
 build = cache(checked_build)
+rounded_resnet = partial(narrow_resnet, fitted=False)
 
 
 @cache
@@ -78,13 +79,13 @@ def test_arenas_are_a_fraction_of_tflite_micros(target, model):
 
 @pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
 def test_four_bit_weights_cost_at_most_a_quarter_more_instructions(target):
-    check_compiled(narrow_resnet(4), target)
-    four, eight = (count_instructions(narrow_resnet(bits), target).total for bits in (4, 8))
+    check_compiled(rounded_resnet(4), target)
+    four, eight = (count_instructions(rounded_resnet(bits), target).total for bits in (4, 8))
     assert four <= 1.25 * eight
 
 
 def test_narrow_weights_take_their_own_width_in_flash():
-    four, two = (footprint(narrow_resnet(bits), "cortex-m4") for bits in (4, 2))
+    four, two = (footprint(rounded_resnet(bits), "cortex-m4") for bits in (4, 2))
     assert four.constants <= 47_000
     assert four.flash <= 64 * KB
     assert two.constants <= 27_000
