@@ -13,6 +13,7 @@ from planish.ir.selection import select_layers
 from planish.ir.tensor import FLOAT32, Tensor
 from planish.quant.coverage import calibration_warnings
 from planish.quant.grids import covered_range
+from planish.quant.masks import masked_layers
 from planish.quant.options import Equalize
 from planish.quant.placement import has_integer_form
 from planish.quant.recipe import Recipe
@@ -88,9 +89,12 @@ def _listing(items: Iterable[str]) -> str:
 def _float_layers(recipe: Recipe, quantized: Graph) -> dict[str, str]:
     """The layers that compute in float, each with the reason."""
     asked = select_layers(recipe.original, recipe.options.keep_float)
+    masked = masked_layers(recipe.original)
     originals = {node.name: node for node in recipe.reference.nodes}
 
     def reason(node: Node) -> str:
+        if node.name in masked:
+            return "because no grid holds a mask"
         if node.name in recipe.kept:
             return "as asked" if node.name in asked else "because integers measured much worse"
         if not (isinstance(node.op, Unary) or has_integer_form(node, recipe.options.activation_bits)):

@@ -12,20 +12,26 @@ from planish.formats.onnx.writer import write_onnx
 from planish.ir.graph import Graph
 from planish.ir.interpreter import initial_value
 from planish.ir.tensor import Array, Tensor
+from planish.quant.masks import masked_tensors, without_mask
 
 
 def trace(
     graph: Graph, watched: Sequence[Tensor], samples: Iterable[Sample]
 ) -> Iterator[tuple[Sample, list[Array]]]:
-    """Each sample with the real values of the watched tensors. State is carried as the samples say."""
+    """Each sample with the real values of the watched tensors. State is carried as the samples say.
+
+    Elements that a mask shuts out are given as zero, so that they enter no range and no error.
+    """
     results = dict.fromkeys([*watched, *graph.results])
     outputs = {tensor: f"output{index}" for index, tensor in enumerate(results)}
     inputs = {f"input{index}": tensor for index, tensor in enumerate(graph.sources)}
     exposed = replace(graph, inputs=inputs, outputs={name: t for t, name in outputs.items()}, states=())
     session = Session(write_onnx(exposed))
+    masked = masked_tensors(graph)
     carried = initial = [initial_value(state) for state in graph.states]
     for sample in samples:
         given = [*(sample.inputs[name] for name in graph.inputs), *(initial if sample.resets else carried)]
         values = session.run(dict(zip(inputs, given, strict=True)))
         carried = [values[outputs[state.next]] for state in graph.states]
-        yield sample, [tensor.dequantize(values[outputs[tensor]]) for tensor in watched]
+        real = {tensor: tensor.dequantize(values[outputs[tensor]]) for tensor in watched}
+        yield sample, [without_mask(real[tensor]) if tensor in masked else real[tensor] for tensor in watched]

@@ -10,6 +10,7 @@ from planish.ir.graph import Graph
 from planish.ir.selection import select_layers
 from planish.quant.effects import measure_effects
 from planish.quant.equalization import Equalized, equalize_for_grids
+from planish.quant.masks import masked_layers
 from planish.quant.options import Equalize, Granularity, QuantizeOptions, RangeMethod, Scheme
 from planish.quant.profiles import Profile
 from planish.quant.profiling import profile_graph
@@ -123,7 +124,8 @@ def _profiles(graph: Graph, observed: Samples, others: Samples | None) -> tuple[
 
 
 def _plain_recipe(graph: Graph, profile: Profile, options: QuantizeOptions) -> Recipe:
-    recipe = Recipe(graph, profile, options, options.ranges, kept=select_layers(graph, options.keep_float))
+    kept = select_layers(graph, options.keep_float) | masked_layers(graph)
+    recipe = Recipe(graph, profile, options, options.ranges, kept=kept)
     if options.ranges != RangeMethod.AUTO:
         return recipe
     if options.activation_bits == 16:
