@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from planish.formats.onnx import control, functions
-from planish.formats.onnx.operators import FAMILIES
+from planish.formats.onnx.operators import FAMILIES, sequences
 from planish.formats.tflite.operators import LOWERINGS as TFLITE_LOWERINGS
 from tests.support.environment import ROOT
 
@@ -43,6 +43,7 @@ def tflite_families():
 def page():
     onnx_families = {
         **FAMILIES,
+        "Sequences": sequences.MAKERS | sequences.LOWERINGS,
         "Control flow": control.CONTROL_FLOW,
         "Through the standard's definition": functions.STANDARD_BODIES,
     }

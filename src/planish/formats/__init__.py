@@ -40,7 +40,8 @@ def read_with_notes(
         graph, notes = _read(source, shapes, outputs, state)
         return verify(graph), notes
     except InvalidGraph as fault:
-        raise PlanishError(f"{label}: The model is not valid: {fault}. Export it again.") from None
+        advice = "Check that the model can take what --shape gives, or export" if shapes else "Export"
+        raise PlanishError(f"{label}: The model is not valid: {fault}. {advice} it again.") from None
     except PlanishError as error:
         raise type(error)(f"{label}: {error}") from None
 

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 
 from planish.formats.onnx.emitter import support
+from planish.formats.onnx.operators.shapes import stacked
 from planish.formats.onnx.site import Site, from_start
 from planish.ir.graph import require
 from planish.ir.tensor import BOOL, INT64, Tensor
@@ -27,13 +28,6 @@ def _if(site: Site, lower: Body) -> list[Tensor]:
     return lower(then if site.known(0, "condition").item() else otherwise, [])
 
 
-def _stacked(site: Site, turns: Sequence[Tensor], axis: int = 0) -> Tensor:
-    shape = turns[0].shape
-    support(all(turn.shape == shape for turn in turns), "its turns give different shapes")
-    axis = from_start(axis, len(shape) + 1)
-    return site.concat([site.reshape(turn, (*shape[:axis], 1, *shape[axis:])) for turn in turns], axis)
-
-
 def _loop(site: Site, lower: Body) -> list[Tensor]:
     body = _subgraph(site, "body")
     limit = site.known(0, "trip count").item() if site.has_input(0) else None
@@ -51,7 +45,7 @@ def _loop(site: Site, lower: Body) -> list[Tensor]:
         condition, *results = lower(body, [site.constant(turn, INT64), condition, *carried])
         carried, extras = results[: len(carried)], results[len(carried) :]
         scanned.append(extras)
-    return [*carried, *(_stacked(site, turns) for turns in zip(*scanned, strict=True))]
+    return [*carried, *(stacked(site, turns) for turns in zip(*scanned, strict=True))]
 
 
 def _scan(site: Site, lower: Body) -> list[Tensor]:
@@ -78,7 +72,7 @@ def _scan(site: Site, lower: Body) -> list[Tensor]:
     outputs = zip(zip(*scanned, strict=True), courses("output", len(scanned[0])), strict=True)
     return [
         *carried,
-        *(_stacked(site, turns[:: -1 if backward else 1], axis) for turns, (axis, backward) in outputs),
+        *(stacked(site, turns[:: -1 if backward else 1], axis) for turns, (axis, backward) in outputs),
     ]
 
 

@@ -48,6 +48,8 @@ class Draft:
     steps: dict[Tensor, Steps] = field(default_factory=dict)
     shifted: set[Tensor] = field(default_factory=set)
     """The uint16 activations, which are held as int16 less 32,768. Only a DequantizeLinear may read one."""
+    sequences: dict[Tensor, Sequence[Tensor]] = field(default_factory=dict)
+    """The elements of each sequence that is known, by the placeholder that stands for it."""
     stored_bytes: int = 0
     computed_bytes: int = 0
     work: int = 0

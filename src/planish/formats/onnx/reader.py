@@ -15,7 +15,7 @@ from planish.formats.onnx.emitter import Draft, Refusal, support
 from planish.formats.onnx.integers import to_integers
 from planish.formats.onnx.loading import decode, file_dtype
 from planish.formats.onnx.opaque import Wrapper
-from planish.formats.onnx.operators import LOWERINGS
+from planish.formats.onnx.operators import LOWERINGS, sequences
 from planish.formats.onnx.order import reads, running_order
 from planish.formats.onnx.site import Site
 from planish.ir.builder import Builder
@@ -26,6 +26,7 @@ from planish.ir.tensor import DTYPES, DType, Tensor
 
 # A lowering computes with whatever numbers the file holds, and these are how Python and NumPy object.
 _MALFORMED = (ValueError, LookupError, ArithmeticError, TypeError)
+_TAKING_SEQUENCES = {*sequences.MAKERS, *sequences.LOWERINGS, "Identity", "Loop"}
 
 
 def read_onnx(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]], outputs: Sequence[str]) -> Graph:
@@ -157,7 +158,8 @@ class _Reader:
         used_outputs = [index for index, output in enumerate(node.output) if output in used]
         if not node.op_type.endswith("DequantizeLinear"):
             self.refuse_shifted(inputs)
-        follows = not self.wrapper.placeholders.keys().isdisjoint(inputs.values())
+        known = self.draft.sequences if _operator(node) in _TAKING_SEQUENCES else {}
+        follows = any(t in self.wrapper.placeholders and t not in known for t in inputs.values())
         try:
             with np.errstate(all="ignore"):
                 results = self._lower(name, node, scope, used_outputs, follows)
@@ -178,7 +180,9 @@ class _Reader:
     @staticmethod
     def _has_lowering(node: onnx.NodeProto) -> bool:
         key = _operator(node)
-        return key in LOWERINGS or key in functions.STANDARD_BODIES or key in CONTROL_FLOW
+        return any(
+            key in table for table in (LOWERINGS, functions.STANDARD_BODIES, CONTROL_FLOW, sequences.MAKERS)
+        )
 
     def _lower(
         self, name: str, node: onnx.NodeProto, scope: _Scope, used_outputs: Sequence[int], follows: bool
@@ -186,7 +190,7 @@ class _Reader:
         operator, domain = _operator(node), functions.domain_of(node.domain)
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
             return self._call(name, node, function, scope, used_outputs)
-        support(self._has_lowering(node), "there is no lowering for this operator")
+        support(self._has_lowering(node), "Planish does not implement this operator")
         support(not follows, "an input's shape or type is only known when the model runs")
         require(domain in scope.opsets, f"the model imports no opset for domain {domain!r}")
         opset = scope.opsets[domain]
@@ -201,6 +205,14 @@ class _Reader:
         elif operator in CONTROL_FLOW:
             results = dict(enumerate(CONTROL_FLOW[operator](site, self._body(name, scope))))
             site.require_all_read()
+        elif operator in sequences.MAKERS:
+            elements = sequences.MAKERS[operator](site)
+            site.require_all_read()
+            self._name_parts(name, first)
+            sources = {source: scope.values[source] for source in reads(node)}
+            maker = self.wrapper.wrap(name, node, scope.opsets, sources, "its sequence is needed as a whole")
+            self.draft.nodes.append(maker)
+            self.draft.sequences[maker.output], results = elements, {0: maker.output}
         else:
             lowered = LOWERINGS[operator](site)
             site.require_all_read()
@@ -208,7 +220,7 @@ class _Reader:
             self._name_parts(name, first)
         # A branch may hold foreign nodes as the graph may. Anything else is better left whole.
         for part in self.draft.nodes[first:] if operator != "If" else ():
-            if isinstance(part.op, Foreign):
+            if isinstance(part.op, Foreign) and part.output not in self.draft.sequences:
                 raise Refusal(f"its body needs {part.op.operator}, and {part.op.reason}")
         for index in used_outputs:
             support(index in results, f"Planish does not compute its output {index}")

@@ -16,6 +16,7 @@ from planish.formats.onnx.operators import (
     reductions,
     resize,
     sampling,
+    sequences,
     shapes,
     signals,
 )
@@ -34,6 +35,7 @@ FAMILIES: Mapping[str, Mapping[str, Lowering]] = {
     "Arithmetic and logic": arithmetic.LOWERINGS,
     "Shapes": shapes.LOWERINGS,
     "Indexing": indexing.LOWERINGS,
+    "Sequences": sequences.LOWERINGS,
     "Quantized": quantized.LOWERINGS,
     "Constants": constants.LOWERINGS,
 }

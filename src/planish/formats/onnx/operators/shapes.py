@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from planish.formats.onnx.emitter import Emitter
-from planish.formats.onnx.site import Lowering, Site, all_from_start
+from planish.formats.onnx.emitter import Emitter, support
+from planish.formats.onnx.site import Lowering, Site, all_from_start, from_start
 from planish.ir.graph import require
 from planish.ir.ops.elementwise import broadcast_shape
 from planish.ir.ops.movement import Border, Pad
@@ -53,6 +53,14 @@ def _concat(site: Site) -> Tensor:
     return site.concat(parts, site.axis(max(part.rank for part in parts)))
 
 
+def stacked(emitter: Emitter, parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+    """Joins tensors along a new axis."""
+    shape = parts[0].shape
+    support(all(part.shape == shape for part in parts), "it stacks tensors of different shapes")
+    axis = from_start(axis, len(shape) + 1)
+    return emitter.concat([emitter.reshape(part, (*shape[:axis], 1, *shape[axis:])) for part in parts], axis)
+
+
 def _split(site: Site) -> list[Tensor]:
     source = site.stored()
     axis, count = site.axis(source.rank, 0), site.output_count
@@ -62,9 +70,16 @@ def _split(site: Site) -> list[Tensor]:
     sizes = site.listed("split", 1, input_since=13) or [
         max(0, min(even, length - index * even)) for index in range(count)
     ]
-    require(sum(sizes) == length and min(sizes) >= 0, f"parts {list(sizes)} do not add up to {length}")
+    return split_into(site, source, axis, sizes)
+
+
+def split_into(emitter: Emitter, source: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
+    length = source.shape[axis]
+    require(
+        sum(sizes) == length and min(sizes, default=0) >= 0, f"parts {list(sizes)} do not add up to {length}"
+    )
     starts = itertools.accumulate(sizes, initial=0)
-    return [site.part(source, axis, start, size) for start, size in zip(starts, sizes, strict=False)]
+    return [emitter.part(source, axis, start, size) for start, size in zip(starts, sizes, strict=False)]
 
 
 def _slice(site: Site) -> Tensor:
