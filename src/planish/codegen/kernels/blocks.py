@@ -83,7 +83,7 @@ def _finish_wide(
                 code(f"sums_so_far[{n}][{i}] += sums[{n}][{i}];")
     with code.loop("i", 0, "count") as i:
         channel = linear(first, i)
-        for n, result in enumerate(results):
+        for pixel, result in enumerate(results):
             total = f"(int64_t){frame.constant('bias', layer.bias)}[{channel}]"
-            total += f" + {'sums_so_far' if parts > 1 else 'sums'}[{n}][{i}]"
+            total += f" + {'sums_so_far' if parts > 1 else 'sums'}[{pixel}][{i}]"
             code(f"({result})[{i}] = {requantized(frame, layer.requantization, total, channel)};")
