@@ -100,7 +100,7 @@ def main():
     parser.add_argument("--model", choices=MODELS, default="resnet8_float")
     parser.add_argument("--target", default="cortex-m4")
     parser.add_argument("--bits", type=int, nargs="*", default=[8, 4, 3, 2])
-    parser.add_argument("--flash", nargs="*", default=["64KB", "40KB"])
+    parser.add_argument("--flash", nargs="*", default=["64KB"])
     parser.add_argument("--svg", type=Path)
     arguments = parser.parse_args()
     row, settings = Row(arguments.model, "channel"), Settings(target=arguments.target, optimize="size")
