@@ -1,0 +1,65 @@
+"""How long planning, compiling and building take.
+
+    python -m benchmarks.compiling [--corpus]
+
+`--corpus` adds every model of the corpus, each compiled for `host`, built with an empty cache and run once.
+"""
+
+import argparse
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import planish
+from planish.codegen.lowering import lower
+from planish.codegen.targets import TARGETS
+from planish.ir.ops.elementwise import Combine
+from planish.plan.planner import Planner
+from tests.codegen.kernel_cases import Layers
+from tests.support.compiled import random_samples
+from tests.support.environment import SHARED
+
+MOBILENET = SHARED / "corpus/imagenet/mobilenet_v2_int8.tflite"
+SHAPES = {"ppocr_cls": {"x": (1, 3, 48, 192)}, "ppocr_v4_det": {"x": (1, 3, 224, 224)}}
+
+
+def inverted_residuals(blocks):
+    n = Layers()
+    x = n.conv(n.input(1, 56, 56, 3), 24, 3)
+    for _ in range(blocks):
+        x = n.binary(Combine.ADD, x, n.conv(n.depthwise(n.conv(x, 144)), 24, activation=None))
+    n.keep("y", n.mean(x))
+    return n.graph()
+
+
+def planning_seconds(graph):
+    problem = lower(graph, TARGETS["portable"], "ram").problem
+    start = time.perf_counter()
+    Planner(problem).smallest()
+    return time.perf_counter() - start
+
+
+def build_seconds(path):
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["XDG_CACHE_HOME"] = folder
+        start = time.perf_counter()
+        model = planish.load(path, shapes=SHAPES.get(path.stem, {}))
+        planish.compile(model, Path(folder, "build")).run(random_samples(model.graph, 1)[0])
+        return time.perf_counter() - start
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--corpus", action="store_true")
+    arguments = parser.parse_args()
+    print("| Job | Seconds |\n|---|---:|")
+    print(f"| Plan MobileNetV2 for the least RAM | {planning_seconds(planish.load(MOBILENET).graph):.1f} |")
+    for graph in map(inverted_residuals, (16, 160)):
+        print(
+            f"| Plan {len(graph.nodes)} layers for the least RAM | {planning_seconds(graph):.1f} |",
+            flush=True,
+        )
+    models = sorted(path for path in (SHARED / "corpus").glob("*/*") if path.suffix in (".onnx", ".tflite"))
+    for path in models if arguments.corpus else [MOBILENET]:
+        print(f"| Compile and build {path.name} | {build_seconds(path):.1f} |", flush=True)
