@@ -1,4 +1,6 @@
-"""Whether evaluation data lies in the range that a model was calibrated for."""
+"""Warnings about data that a model does not read as its user means it."""
+
+import logging
 
 import numpy as np
 
@@ -12,8 +14,36 @@ from planish.ir.tensor import Tensor
 from planish.quant import input_ranges, range_warnings
 from planish.quant.grids import Range, covered_range
 
+log = logging.getLogger("planish")
 
-def coverage_warnings(
+# Two roundings of one value lie no further apart than this many steps of the coarser grid.
+_ROUNDING_STEPS = 1
+
+
+def warn_of_coverage(subject: Subject, data: DataSource, options: DataOptions, samples: Samples) -> None:
+    for warning in _coverage_warnings(subject, data, options, samples):
+        log.warning(warning)
+
+
+def warn_of_unequal_inputs(graph: Graph, samples: Samples, reference: Graph, theirs: Samples) -> None:
+    """Integers pass unchanged into an input of their type, but are real numbers to any other."""
+    first, their_first = next(iter(samples)).inputs, next(iter(theirs)).inputs
+    only_pair = len(first) == len(their_first) == 1
+    for name, tensor in graph.inputs.items():
+        their_name = next(iter(their_first)) if only_pair else name
+        other = reference.inputs.get(their_name)
+        if other is None or not 0 < tensor.size == other.size:
+            continue
+        step = max((each.scale for each in (tensor, other) if each.grid), default=np.inf)
+        own, their = tensor.dequantize(first[name]), other.dequantize(their_first[their_name])
+        if np.median(np.abs(own.ravel().astype(float) - their.ravel())) > _ROUNDING_STEPS * step:
+            log.warning(
+                f"The two models read different values for the input {name!r}, so the comparison says little."
+                " Integers of an input's own type pass unchanged: give real numbers, or --mean and --std."
+            )
+
+
+def _coverage_warnings(
     subject: Subject, data: DataSource, options: DataOptions, samples: Samples
 ) -> list[str]:
     graph, ranges = signature(subject), _float_input_ranges(subject)

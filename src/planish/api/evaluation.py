@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 import math
 from collections.abc import Iterator, Mapping
@@ -11,7 +12,7 @@ from typing import Unpack
 import numpy as np
 
 from planish.api.build import Build
-from planish.api.coverage import coverage_warnings
+from planish.api.coverage import warn_of_coverage, warn_of_unequal_inputs
 from planish.api.model import Model
 from planish.api.running import Outputs, Subject, open_for, run_samples, signature
 from planish.api.sampling import DataKeywords, DataOptions
@@ -54,20 +55,33 @@ def evaluate(
     if isinstance(data, Iterator):
         data = list(data)  # Each of the two models reads it.
     reading = DataOptions(**options)
+    if against is not None:
+        model, against = _with_preprocessing_of(against, model), _with_preprocessing_of(model, against)
     samples = open_for(model, data, reading, labels)
     _require_checkable(samples, against, max_drop, min_snr)
-    for warning in coverage_warnings(model, data, reading, samples):
-        log.warning(warning)
+    warn_of_coverage(model, data, reading, samples)
     graph = signature(model)
     runs = track(run_samples(model, samples), "Evaluating", len(samples))
     if against is None:
         hits = sum(_is_hit(graph, sample, outputs) for sample, outputs in runs)
         return Evaluation(len(samples), _percent(hits, samples))
-    if isinstance(against, Model) and against.graph.preprocessing is None:
-        against = replace(against, graph=replace(against.graph, preprocessing=graph.preprocessing))
-    references = run_samples(against, open_for(against, data, reading, labels), is_reference=True)
+    their_samples = open_for(against, data, reading, labels)
+    warn_of_unequal_inputs(graph, samples, signature(against), their_samples)
+    references = run_samples(against, their_samples, is_reference=True)
     result = _compare(graph, signature(against), runs, references, samples)
     return replace(result, failures=tuple(_failures(result, max_drop, min_snr)))
+
+
+def _with_preprocessing_of(other: Subject, subject: Subject) -> Subject:
+    """Where only one of two models has a saved mean and deviation, both read images with those."""
+    graph, saved = signature(subject), signature(other).preprocessing
+    if graph.preprocessing is not None or saved is None:
+        return subject
+    if isinstance(subject, Model):
+        return replace(subject, graph=replace(graph, preprocessing=saved))
+    build = copy.copy(subject)
+    build._signature = replace(subject._signature, preprocessing=saved)
+    return build
 
 
 def _require_checkable(

@@ -1,6 +1,7 @@
 """The folder that `compile` writes: finding its manifest, and replacing it."""
 
 import json
+import logging
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,6 +11,8 @@ from typing import Any
 from planish.errors import PlanishError
 from planish.runtime.manifest import Fields, read_fields
 from planish.storage import write_folder
+
+log = logging.getLogger("planish")
 
 # A file in the folder or in one of its parts' folders.
 OWN_FILE = re.compile(r"(\w[\w-]*/)?\w[\w.-]{0,240}", re.ASCII)
@@ -49,7 +52,10 @@ def own_files(folder: Path) -> tuple[str, ...]:
 def write_build(
     folder: Path, name: str, files: Mapping[str, str | bytes], additions: Mapping[str, Any]
 ) -> None:
-    write_folder(folder, finish_files(name, files, additions), own_files(folder))
+    earlier = own_files(folder)
+    write_folder(folder, finish_files(name, files, additions), earlier)
+    if earlier and f"{name}.json" not in earlier:
+        log.warning(f"This replaced a build of another name in {folder}. Give each model its own folder.")
 
 
 def finish_files(

@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 from planish.api.model import Model, as_names, require_model
-from planish.api.sampling import DataKeywords, DataOptions
+from planish.api.sampling import DataKeywords, DataOptions, as_flags
 from planish.data import DataSource, Samples, open_samples
+from planish.data.conversion import Conversion
 from planish.errors import PlanishError
-from planish.ir.graph import Graph
+from planish.ir.graph import Graph, Preprocessing
 from planish.ir.ops.foreign import require_supported
 from planish.passes import simplify
 from planish.quant import Profile, Quantized, QuantizeOptions, equalize_graph, profile_graph, quantize_graph
@@ -49,13 +50,13 @@ class Calibration:
         model: Model, data: DataSource | None, profiles: Profiles | None, keywords: Mapping[str, Any]
     ) -> Calibration:
         require_model(model)
-        choices = {**keywords, "keep_float": as_names(keywords.get("keep_float", ()))}
+        choices = {key: value for key, value in keywords.items() if value is not None}
+        choices["keep_float"] = as_names(choices.get("keep_float", ()))
         reading = DataOptions(
             **{key: choices.pop(key) for key in DataKeywords.__annotations__ if key in choices}
         )
         options, merged = QuantizeOptions(**choices), _merge_profiles(profiles)
-        saved = reading.preprocessing or (merged and merged.preprocessing) or model.graph.preprocessing
-        graph = replace(model.graph, preprocessing=saved)
+        graph = replace(model.graph, preprocessing=_preprocessing(reading, merged, model.graph))
         samples = None
         if data is not None:
             samples = open_samples(data, graph, preprocessing=reading.preprocessing, stream=reading.stream)
@@ -112,7 +113,8 @@ def profile(
 ) -> Profile:
     """Histograms and extremes of every activation. An executor shares the work, and changes no count."""
     calibration = Calibration.open(model, samples, None, options)
-    assert calibration.samples is not None
+    if calibration.samples is None:
+        raise PlanishError("A profile needs samples. Give an array, a dict, an iterable or a path.")
     return profile_graph(require_supported(calibration.graph), calibration.samples, executor=executor)
 
 
@@ -133,6 +135,22 @@ def equalize(
     for layer, reason in result.left_alone.items():
         log.info("Equalization left %s alone: %s", layer, reason)
     return replace(model, graph=result.graph, notes={"left_alone": dict(result.left_alone)})
+
+
+def _preprocessing(reading: DataOptions, profile: Profile | None, graph: Graph) -> Preprocessing | None:
+    """What is saved with the model: the user's, or else the profile's, or else its own."""
+    asked, profiled = reading.preprocessing, profile.preprocessing if profile else None
+    if asked is None:
+        return profiled or graph.preprocessing
+    Conversion.of(graph, asked)  # Refuses what could never apply, even where no sample is read.
+    if profiled is None:
+        reading.warn_of_dropping(graph.preprocessing)
+    elif profiled != asked:
+        log.warning(
+            f"The profile was made with {as_flags(profiled)}, so its ranges may not hold for"
+            f" {as_flags(asked)}. Drop these options, or make the profile again with them."
+        )
+    return asked
 
 
 def _merge_profiles(given: Profiles | None) -> Profile | None:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import io
 import itertools
 import math
-import zipfile
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,14 +11,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from planish.api.build import Build, load_build
 from planish.api.edges import Edges
 from planish.api.model import Model, read
 from planish.api.sampling import DataOptions
 from planish.data import DataSource, Sample, Samples, open_samples
-from planish.data.progress import track
 from planish.errors import PlanishError
 from planish.ir.graph import Graph
 from planish.ir.interpreter import Interpreter
@@ -29,7 +24,7 @@ from planish.ir.tensor import Array
 from planish.runtime import cpu
 from planish.runtime.inputs import Values
 from planish.runtime.partitioned import PartitionedRunner
-from planish.storage import PathLike, write_file
+from planish.storage import PathLike
 
 Subject = Model | Build
 Outputs = dict[str, Array]
@@ -58,6 +53,7 @@ def signature(subject: Subject) -> Graph:
 def open_for(
     subject: Subject, data: DataSource, options: DataOptions, labels: PathLike | None = None
 ) -> Samples:
+    options.warn_of_dropping(signature(subject).preprocessing)
     return open_samples(
         data, signature(subject), preprocessing=options.preprocessing, labels=labels, stream=options.stream
     )
@@ -129,28 +125,3 @@ def open_subject(path: Path, edges: Edges) -> Subject:
             "Give them to `planish compile`."
         )
     return build
-
-
-def run_to_file(subject: Subject, data: DataSource, options: DataOptions, path: Path) -> dict[str, Any]:
-    """Saves an array of all samples for each output, and describes what it saved."""
-    samples = open_for(subject, data, options)
-    arrays: dict[str, Array] = {}
-    for index, (sample, outputs) in enumerate(track(run_samples(subject, samples), "Running", len(samples))):
-        for name, values in outputs.items():
-            if name not in arrays:
-                arrays[name] = np.empty((len(samples), *values.shape), values.dtype)
-            if values.shape != arrays[name].shape[1:]:  # Only a part in ONNX Runtime can do this.
-                raise PlanishError(
-                    f"The shape of output {name!r} depends on the data, and changes at {sample.name}, so one"
-                    " array cannot hold all samples. Run them one at a time, or call `Build.run`."
-                )
-            arrays[name][index] = values
-    # `np.savez` would take an output named "file" for its own argument.
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, values in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, values)
-    write_file(path, buffer.getvalue())
-    described = [{"name": name, "dtype": a.dtype.name, "shape": list(a.shape)} for name, a in arrays.items()]
-    return {"path": str(path), "samples": len(samples), "outputs": described}

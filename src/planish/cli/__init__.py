@@ -34,6 +34,19 @@ for command in (
     app.command()(command)
 
 
+class _OnlyOnce(logging.Filter):
+    """A command may open the same data for several models, and each time has the same to say."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        is_new = record.getMessage() not in self._said
+        self._said.add(record.getMessage())
+        return is_new
+
+
 def main() -> None:
     # A polite kill unwinds as Ctrl-C does, which removes half-written files and stops child processes.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -45,6 +58,7 @@ def main() -> None:
 def execute(arguments: list[str]) -> None:
     """Runs one command line, and exits with its status."""
     warnings = logging.StreamHandler()
+    warnings.addFilter(_OnlyOnce())
     warnings.setFormatter(logging.Formatter("Warning: %(message)s"))
     logging.getLogger("planish").handlers = [warnings]
     try:

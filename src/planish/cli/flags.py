@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 Value = TypeVar("Value")
 
+FORMAT_SUFFIXES = frozenset({".onnx", ".tflite", ".npz", ".npy", ".csv"})
+
 
 def flag(name: str, metavar: str | None, help: str, *aliases: str) -> Any:
     return Option(name, *aliases, metavar=metavar, help=help)
@@ -22,6 +24,18 @@ def flag(name: str, metavar: str | None, help: str, *aliases: str) -> Any:
 def output_file(metavar: str, help: str) -> Any:
     """A folder in the file's place is refused before the long work."""
     return Option("--output", "-o", metavar=metavar, help=help, dir_okay=False, readable=False)
+
+
+def check_output(output: Path, suffix: str, *sources: Path | None) -> None:
+    """Refuses a name that promises another format, and a file that the command reads."""
+    if output.suffix.lower() in FORMAT_SUFFIXES - {suffix}:
+        raise PlanishError(f"This command writes a {suffix} file. Name it so, in place of {output}.")
+    for source in sources if output.is_file() else ():
+        if source is None or not source.exists():
+            continue
+        is_sample = output.suffix.lower() == ".npz" and output.resolve().is_relative_to(source.resolve())
+        if is_sample or output.samefile(source):
+            raise PlanishError(f"This command reads {output}, so it will not replace it. Name another file.")
 
 
 Texts = list[str] | None

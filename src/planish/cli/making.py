@@ -35,6 +35,7 @@ def inspect(
 
     graph = read(model, flags.edges(shape, outputs, state)).graph
     if dot:
+        flags.check_output(dot, ".dot", model)
         write_file(dot, write_dot(graph).encode())
     show(describe_graph(graph), json, rendering.inspection)
 
@@ -60,6 +61,7 @@ def profile(
     from planish.api.model import read
     from planish.quant import cluster_executor
 
+    flags.check_output(output, ".npz", model, calib)
     reading = flags.data_keywords(mean, std, bgr, stream)
     loaded = read(model, flags.edges(shape, outputs, state))
     with cluster_executor(scheduler) if scheduler else nullcontext() as executor:
@@ -99,6 +101,7 @@ def quantize(
     from planish.api.inspection import describe_quantization
     from planish.api.model import read
 
+    flags.check_output(output, ".onnx", model, calib, *(profile or ()))
     result = quantizing.quantize(
         read(model, flags.edges(shape, outputs, state)),
         calib,

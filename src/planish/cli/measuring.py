@@ -24,9 +24,11 @@ def run(
     json: flags.Json = False,
 ) -> None:
     """Run a model in the interpreter, or a folder as compiled C."""
-    from planish.api.running import open_subject, run_to_file
+    from planish.api.recording import run_to_file
+    from planish.api.running import open_subject
     from planish.api.sampling import DataOptions
 
+    flags.check_output(output, ".npz", input, subject if subject.is_file() else None)
     reading = DataOptions(**flags.data_keywords(mean, std, bgr, stream))
     result = run_to_file(open_subject(subject, flags.edges(shape, outputs, state)), input, reading, output)
     show(result, json, rendering.run)

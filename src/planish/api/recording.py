@@ -1,0 +1,43 @@
+"""Saving the outputs of many runs."""
+
+import io
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from planish.api.coverage import warn_of_coverage
+from planish.api.running import Subject, open_for, run_samples
+from planish.api.sampling import DataOptions
+from planish.data import DataSource
+from planish.data.progress import track
+from planish.errors import PlanishError
+from planish.ir.tensor import Array
+from planish.storage import write_file
+
+
+def run_to_file(subject: Subject, data: DataSource, options: DataOptions, path: Path) -> dict[str, Any]:
+    """Saves an array of all samples for each output, and describes what it saved."""
+    samples = open_for(subject, data, options)
+    warn_of_coverage(subject, data, options, samples)
+    arrays: dict[str, Array] = {}
+    for index, (sample, outputs) in enumerate(track(run_samples(subject, samples), "Running", len(samples))):
+        for name, values in outputs.items():
+            if name not in arrays:
+                arrays[name] = np.empty((len(samples), *values.shape), values.dtype)
+            if values.shape != arrays[name].shape[1:]:  # Only a part in ONNX Runtime can do this.
+                raise PlanishError(
+                    f"The shape of output {name!r} depends on the data, and changes at {sample.name}, so one"
+                    " array cannot hold all samples. Run them one at a time, or call `Build.run`."
+                )
+            arrays[name][index] = values
+    # `np.savez` would take an output named "file" for its own argument.
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, values in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, values)
+    write_file(path, buffer.getvalue())
+    described = [{"name": name, "dtype": a.dtype.name, "shape": list(a.shape)} for name, a in arrays.items()]
+    return {"path": str(path), "samples": len(samples), "outputs": described}
