@@ -1,5 +1,6 @@
 """What people get wrong, where going on in silence would cost a file or give a false figure."""
 
+import filecmp
 import shutil
 
 import numpy as np
@@ -104,3 +105,12 @@ def test_none_is_an_options_default_and_no_samples_make_no_profile():
     ).graph.is_quantized
     with pytest.raises(planish.PlanishError, match="needs samples"):
         planish.profile(float_model(), None)
+
+
+def test_widths_may_be_numpy_integers_and_a_profile_alone_warns_of_narrow_ones(caplog):
+    profile = planish.profile(float_model(), pictures(16))
+    for kind in (int, np.int64, float):
+        widths = {"weight_bits": kind(4), "activation_bits": kind(8), "layer_bits": {"dense": kind(2)}}
+        planish.quantize(float_model(), profile=profile, **widths).save(f"{kind.__name__}.onnx")
+        assert filecmp.cmp("int.onnx", f"{kind.__name__}.onnx", shallow=False)
+    assert "narrow weights are only rounded" in caplog.text

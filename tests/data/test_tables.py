@@ -35,6 +35,12 @@ def test_a_further_column_headed_label_holds_labels(tmp_path):
     assert (read(path, MODEL).tolist(), labels_of(path, MODEL)) == ([[1, 2, 3], [4, 5, 6]], [7, 0])
 
 
+@pytest.mark.parametrize("text", ["0,1,2,label\n1,2,3,7\n4,5,6,0\n", ",y,0,1,2\n0,7,1,2,3\n1,0,4,5,6\n"])
+def test_numbered_columns_may_have_a_label_beside_them(tmp_path, text):
+    path = written(tmp_path, text)
+    assert (read(path, MODEL).tolist(), labels_of(path, MODEL)) == ([[1, 2, 3], [4, 5, 6]], [7, 0])
+
+
 def test_a_row_that_could_be_a_header_or_a_sample_is_kept_with_a_warning(tmp_path, caplog):
     assert read(written(tmp_path, "0,1,2\n3,4,5\n"), MODEL).tolist() == [[0, 1, 2], [3, 4, 5]]
     assert "line 1 is read as a sample" in caplog.text
@@ -102,3 +108,33 @@ def test_labels_for_one_array_go_by_position_and_replace_y(tmp_path, text):
 def test_labels_that_do_not_fit_are_refused(folder, text, cause):
     with pytest.raises(PlanishError, match=cause):
         labels_of(folder, MODEL, labels=written(folder, text))
+
+
+def test_a_row_labels_no_namesake_in_another_folder(tmp_path):
+    for name in ("cats", "dogs"):
+        (tmp_path / name).mkdir()
+        np.save(tmp_path / name / "1.npy", np.zeros(3))
+    assert labels_of(tmp_path, MODEL, labels=written(tmp_path, "dogs/1.npy,5\ncats/1.npy,4")) == [4, 5]
+    with pytest.raises(PlanishError, match=r"would label both .*cats.* and .*dogs"):
+        labels_of(tmp_path, MODEL, labels=written(tmp_path, "cats/1.npy,4"))
+
+
+@pytest.mark.parametrize(("names", "warns"), [(("2", "10"), True), (("02", "10"), False)])
+def test_labels_in_order_warn_where_files_do_not_sort_by_their_numbers(tmp_path, caplog, names, warns):
+    for name in names:
+        np.save(tmp_path / name, np.zeros(3))
+    labels_of(tmp_path, MODEL, labels=written(tmp_path, "0\n1\n"))
+    assert ("10 comes before 2" in caplog.text) == warns
+
+
+def test_a_python_caller_may_give_the_labels_themselves():
+    samples = np.zeros((2, 3))
+    for labels in ([2, 0], np.array([2.0, 0.0]), np.eye(3)[[2, 0]]):
+        assert labels_of(samples, MODEL, labels=labels) == [2, 0]
+    for labels, cause in (
+        (["cat", "dog"], "class number"),
+        ([0.5, 1], "class number"),
+        ([1], "1 labels for 2"),
+    ):
+        with pytest.raises(PlanishError, match=cause):
+            labels_of(samples, MODEL, labels=labels)

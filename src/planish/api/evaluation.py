@@ -16,12 +16,11 @@ from planish.api.coverage import warn_of_coverage, warn_of_unequal_inputs
 from planish.api.model import Model
 from planish.api.running import Outputs, Subject, open_for, run_samples, signature
 from planish.api.sampling import DataKeywords, DataOptions
-from planish.data import DataSource, Sample, Samples
+from planish.data import DataSource, Labels, Sample, Samples
 from planish.data.progress import track
 from planish.errors import PlanishError
 from planish.ir.graph import Graph
 from planish.ir.tensor import Array, Tensor
-from planish.storage import PathLike
 
 log = logging.getLogger("planish")
 
@@ -45,7 +44,7 @@ def evaluate(
     model: Model | Build,
     data: DataSource,
     *,
-    labels: PathLike | None = None,
+    labels: Labels | None = None,
     against: Model | Build | None = None,
     max_drop: float | None = None,
     min_snr: float | None = None,

@@ -15,7 +15,7 @@ from planish.api.build import Build, load_build
 from planish.api.edges import Edges
 from planish.api.model import Model, read
 from planish.api.sampling import DataOptions
-from planish.data import DataSource, Sample, Samples, open_samples
+from planish.data import DataSource, Labels, Sample, Samples, open_samples
 from planish.errors import PlanishError
 from planish.ir.graph import Graph
 from planish.ir.interpreter import Interpreter
@@ -24,7 +24,6 @@ from planish.ir.tensor import Array
 from planish.runtime import cpu
 from planish.runtime.inputs import Values
 from planish.runtime.partitioned import PartitionedRunner
-from planish.storage import PathLike
 
 Subject = Model | Build
 Outputs = dict[str, Array]
@@ -51,7 +50,7 @@ def signature(subject: Subject) -> Graph:
 
 
 def open_for(
-    subject: Subject, data: DataSource, options: DataOptions, labels: PathLike | None = None
+    subject: Subject, data: DataSource, options: DataOptions, labels: Labels | None = None
 ) -> Samples:
     options.warn_of_dropping(signature(subject).preprocessing)
     return open_samples(

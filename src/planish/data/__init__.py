@@ -1,6 +1,6 @@
 """Samples from files and from memory, streamed."""
 
-from planish.data.opening import DataSource, open_samples
+from planish.data.opening import DataSource, Labels, open_samples
 from planish.data.samples import Sample, Samples
 
-__all__ = ["DataSource", "Sample", "Samples", "open_samples"]
+__all__ = ["DataSource", "Labels", "Sample", "Samples", "open_samples"]

@@ -90,7 +90,9 @@ def _last_heading(path: Path, delimiter: str, size: int) -> Row:
     for index, row in enumerate(rows):
         numbers = sum(number(cell, delimiter) is not None for cell in row.cells)
         is_title = numbers < len(row.cells) < size and number(row.cells[0], delimiter) is None
-        if numbers and not is_title and row.cells != ["", *counting]:
+        numbered = [cell for cell in row.cells if cell.lower() not in LABEL_HEADINGS]
+        is_header = row.cells != counting and numbered in (counting, ["", *counting])
+        if numbers and not is_title and not is_header:
             if row.cells != counting or size == 1:
                 break
             # Pandas heads its columns 0, 1, 2 and so on, which among integers could be a sample too.

@@ -1,11 +1,18 @@
 """Labels from a CSV file: by file name where each sample is a file, and otherwise in order."""
 
+import logging
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
+from typing import cast
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from planish.data.source import Source
+from planish.data.stacks import class_index
 from planish.data.tables import (
     LABEL_HEADINGS,
     Row,
@@ -16,6 +23,8 @@ from planish.data.tables import (
     read_rows,
 )
 from planish.errors import PlanishError
+
+log = logging.getLogger("planish")
 
 FILE_HEADINGS = ("file", "filename", "file_name", "path", "image")
 
@@ -40,8 +49,27 @@ def read_labels(path: Path, sources: Sequence[Source]) -> list[list[int]]:
             return _by_file(path, keys, labels, sources)
         if sorted(keys) == sorted(map(str, range(total))):
             labels = [label for _, label in sorted(zip(map(int, keys), labels, strict=True))]
+    return _in_order(str(path), labels, sources)
+
+
+def given_labels(values: ArrayLike, sources: Sequence[Source]) -> list[list[int]]:
+    """The same, from a Python caller's class numbers or one-hot rows."""
+    labels = [class_index(row.ravel()) for row in np.atleast_1d(values)]
+    if None in labels:
+        raise PlanishError("`labels` must be a CSV file's path, or a class number from 0 for each sample.")
+    return _in_order("`labels`", cast(list[int], labels), sources)
+
+
+def _in_order(origin: str, labels: Sequence[int], sources: Sequence[Source]) -> list[list[int]]:
+    total = sum(source.count for source in sources)
     if len(labels) != total:
-        raise PlanishError(f"{path} has {len(labels)} labels for {total} samples. Give one row for each.")
+        raise PlanishError(f"{origin} has {len(labels)} labels for {total} samples. Give one for each.")
+    names = [source.name for source in sources]
+    if sorted(names) != sorted(names, key=lambda name: re.sub(r"\d+", lambda run: run[0].zfill(20), name)):
+        log.warning(
+            f"The labels of {origin} go with the files in sorted order, where 10 comes before 2."
+            " Name each file beside its label, or pad the numbers with zeros."
+        )
     remaining = iter(labels)
     return [[next(remaining) for _ in range(source.count)] for source in sources]
 
@@ -66,15 +94,22 @@ def _by_file(
     path: Path, names: Sequence[str], labels: Sequence[int], sources: Sequence[Source]
 ) -> list[list[int]]:
     listed: dict[str, set[int]] = defaultdict(set)
-    for name, label in zip(names, labels, strict=True):
+    for row, name in enumerate(names):
         for ending in _endings(name):
-            listed[ending].add(label)
-    result = []
+            listed[ending].add(row)
+    result, owners = [], dict[int, str]()
     for source in sources:
         spellings = [*_endings(source.name), *_endings(str(Path(source.name).with_suffix("")))]
-        found = next((listed[spelling] for spelling in spellings if spelling in listed), set())
+        rows = next((listed[spelling] for spelling in spellings if spelling in listed), set())
+        found = {labels[row] for row in rows}
         if len(found) != 1:
             problem = f"the labels {sorted(found)}" if found else "no label"
             raise PlanishError(f"{path} has {problem} for {source.name}. Give one row for each file.")
+        for row in sorted(rows):
+            if owners.setdefault(row, source.name) != source.name:
+                raise PlanishError(
+                    f"The row for {names[row]} in {path} would label both {owners[row]} and {source.name}."
+                    " Give one row for each file, with its folder."
+                )
         result.append(list(found))
     return result

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from planish.data import images
 from planish.data.conversion import Conversion
 from planish.data.csv_samples import open_csv
-from planish.data.labels import read_labels
+from planish.data.labels import given_labels, read_labels
 from planish.data.memory import open_memory
 from planish.data.numpy_files import open_numpy
 from planish.data.samples import Part, Samples
@@ -23,6 +23,7 @@ from planish.ir.graph import Graph, Preprocessing
 log = logging.getLogger("planish")
 
 DataSource = str | os.PathLike[str] | ArrayLike | Mapping[str, ArrayLike] | Iterable[Any] | Samples
+Labels = str | os.PathLike[str] | ArrayLike
 
 NUMPY_SUFFIXES = frozenset({".npy", ".npz"})
 CSV_SUFFIXES = frozenset({".csv", ".tsv"})
@@ -34,7 +35,7 @@ def open_samples(
     graph: Graph,
     *,
     preprocessing: Preprocessing | None = None,
-    labels: str | os.PathLike[str] | None = None,
+    labels: Labels | None = None,
     stream: bool = False,
 ) -> Samples:
     """The samples for a graph's inputs. Shapes are checked now, and values when they are read.
@@ -53,8 +54,10 @@ def open_samples(
         sources = [open_memory(source, graph.inputs)]
     if not any(found.count for found in sources):
         raise PlanishError(f"There are no samples in {sources[0].name}. Give at least one.")
-    if labels is not None:
+    if isinstance(labels, str | os.PathLike):
         sources = _labelled(sources, read_labels(Path(labels), sources))
+    elif labels is not None:
+        sources = _labelled(sources, given_labels(labels, sources))
     pictures = isinstance(sources[0], images.ImageFile)
     conversion = Conversion.of(graph, preprocessing or (graph.preprocessing if pictures else None))
     return Samples(

@@ -47,7 +47,7 @@ def _class_indices(name: str, stack: Stack, count: int) -> list[int] | None:
     indices = []
     one_row_each = stack.shape[:1] == (count,) or (count == 1 and len(stack.shape) <= 1)
     if stack.dtype.kind in "biuf" and one_row_each and 0 not in stack.shape:
-        found = (_class_index(label.ravel()) for label in stack.rows(count, range(count)))
+        found = (class_index(label.ravel()) for label in stack.rows(count, range(count)))
         indices = list(itertools.takewhile(lambda index: index is not None, found))
     if len(indices) == count:
         return cast(list[int], indices)
@@ -56,8 +56,10 @@ def _class_indices(name: str, stack: Stack, count: int) -> list[int] | None:
     return None
 
 
-def _class_index(label: Array) -> int | None:
+def class_index(label: Array) -> int | None:
     """The class that a number or a one-hot row stands for."""
+    if label.dtype.kind not in "biuf" or not label.size:
+        return None
     if label.size > 1:
         return int(label.argmax()) if np.count_nonzero(label) == 1 == label.max() else None
     return int(label[0]) if label[0] >= 0 and float(label[0]).is_integer() else None

@@ -38,6 +38,11 @@ def write_notes(choice: Choice, quantized: Graph, fitted: bool) -> dict[str, Any
         for name, score in scores.items()
         if score < RUINED_SNR / 2
     ]
+    if choice.samples is None and min(options.widths(recipe.reference).values(), default=8) < 8:
+        warnings.append(
+            "With a profile alone, narrow weights are only rounded, which loses much accuracy."
+            " Give --calib DATA, so that they can be fitted."
+        )
     notes = {
         "choices": {
             "granularity": str(options.granularity),

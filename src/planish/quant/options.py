@@ -62,6 +62,10 @@ class QuantizeOptions:
         require_choice("--activation-bits", self.activation_bits, ACTIVATION_BITS)
         for bits in self.layer_bits.values():
             require_choice("--layer-bits", bits, WEIGHT_BITS)
+        # A NumPy integer or a whole float equals a choice, but could not be saved as one.
+        object.__setattr__(self, "weight_bits", int(self.weight_bits))
+        object.__setattr__(self, "activation_bits", int(self.activation_bits))
+        object.__setattr__(self, "layer_bits", {name: int(bits) for name, bits in self.layer_bits.items()})
 
     def widths(self, graph: Graph) -> dict[str, int]:
         """The width of each layer that has weights. A layer's own name wins over its kind."""
