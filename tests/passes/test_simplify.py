@@ -215,6 +215,14 @@ def test_spelled_out_activations_are_recognised():
     assert kinds(net, net.binary(mul, net.binary(mul, x, 0.5), erf)) == "gelu"
 
 
+def test_the_prelu_that_keras_spells_out_is_one_layer():
+    net = Network(IMAGE)
+    x = net.conv(net.x, 4)
+    negative = net.binary(Combine.MUL, net.clip(net.function(x, Function.NEG)), net.constant((4, 1, 1)))
+    assert kinds(net, net.binary(Combine.ADD, net.clip(x), negative)) == "transpose conv prelu transpose"
+    assert "prelu" not in kinds(net, net.binary(Combine.ADD, net.clip(net.conv(net.x, 4)), negative))
+
+
 def test_a_deeper_network_takes_no_more_sweeps(monkeypatch):
     def sweeps(depth):
         net, seen = Network(IMAGE), []

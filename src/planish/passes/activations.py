@@ -1,4 +1,4 @@
-"""Recognition of the activations that exporters spell out: hard sigmoid, hard swish and GELU."""
+"""Recognition of the activations that exporters spell out: hard sigmoid, hard swish, GELU and PReLU."""
 
 import math
 from dataclasses import replace
@@ -7,18 +7,37 @@ from planish.ir.arithmetic import Clamp
 from planish.ir.builder import Builder, rewrite
 from planish.ir.graph import Graph, Node
 from planish.ir.ops.elementwise import Binary, Combine
-from planish.ir.ops.unary import Function, Unary
+from planish.ir.ops.unary import Clip, Function, Unary
 from planish.ir.tensor import FLOAT32, Tensor
 from planish.passes.matching import constant_operand
 
 _HARD_SIGMOID = Unary(Function.HARD_SIGMOID, 1 / 6, 0.5)
+_RELU = Clip(Clamp(low=0))
 _MAX_FACTORS = 2
 """How many constant factors in a row are looked through."""
 
 
 def recognise_activations(graph: Graph) -> Graph:
     """Finds `x * gate(x)`, and the hard gate alone, wherever the exporter put the constant factors."""
-    return rewrite(graph, _recognise)
+    return rewrite(rewrite(graph, _recognise), _recognise_prelu)
+
+
+def _recognise_prelu(builder: Builder, node: Node) -> tuple[Tensor, ...] | None:
+    """Keras writes `relu(x) + -slope * relu(-x)`."""
+
+    def input_of(op: Clip | Unary, tensor: Tensor | None) -> Tensor | None:
+        producer = builder.producers.get(tensor) if tensor else None
+        return producer.input if producer and producer.op == op else None
+
+    if node.op != Binary(Combine.ADD) or node.output.dtype != FLOAT32:
+        return None
+    for positive, negative in (node.inputs, node.inputs[::-1]):
+        source, product = input_of(_RELU, positive), builder.producers.get(negative)
+        operands = constant_operand(product) if product and product.op == Binary(Combine.MUL) else None
+        if source and operands and input_of(Unary(Function.NEG), input_of(_RELU, operands[0])) is source:
+            slope = operands[1].with_value(-operands[1].data)
+            return builder.append(replace(node, op=Binary(Combine.PRELU), inputs=(source, slope)))
+    return None
 
 
 def _recognise(builder: Builder, node: Node) -> tuple[Tensor, ...] | None:
