@@ -8,6 +8,7 @@ from onnx.helper import make_node
 
 from planish.errors import PlanishError, UnsupportedError
 from planish.formats import read_model
+from planish.formats.onnx.writer import write_onnx
 from planish.ir.interpreter import run
 from planish.ir.ops.foreign import Foreign, require_supported, unsupported
 from tests.support.compiled import assert_outputs_match, check_compiled
@@ -171,3 +172,24 @@ def test_a_cut_leaves_out_the_operators_and_inputs_after_it():
     nodes = [make_node("Relu", ["x"], ["a"]), make_node("Mystery", ["a", "open"], ["y"], domain="custom")]
     graph = imported(make_model(nodes, X | {"open": (1, "T")}), outputs=["a"])
     assert (list(graph.inputs), list(graph.outputs)) == (["x"], ["a"])
+
+
+@pytest.mark.parametrize("opset", [9, 13])
+def test_padding_with_minus_infinity_fuses_into_a_max_pool_and_is_exact_elsewhere(opset):
+    pads, constants = [0, 0, 1, 0, 0, 0, 1, 2], {"fill": np.float32(-np.inf)}
+    pad = make_node("Pad", ["x", "pads", "fill"], ["wide"])
+    if opset < 11:
+        pad = make_node("Pad", ["x"], ["wide"], pads=pads, value=-np.inf)
+    nodes = [pad, make_node("MaxPool", ["wide"], ["y"], kernel_shape=[3, 3])]
+    x = {"x": -np.arange(32, dtype=np.float32).reshape(1, 2, 4, 4)}
+    model = make_model(nodes, x, ["y", "wide"], constants | {"pads": pads}, opset)
+    assert "pad" not in [node.kind for node in imported(model, outputs=["y"]).nodes]
+    graph = read_model(write_onnx(imported(model)))
+    np.testing.assert_equal(run(graph, x), run_onnx_runtime(model, x))
+    check_compiled(graph, "portable")
+
+
+def test_a_shape_that_the_layers_cannot_take_is_blamed_on_the_option():
+    model = parsed("g (float[N,3] x, float[1,2] z) => (float[N,5] y) { y = Concat <axis = 1> (x, z) }")
+    with pytest.raises(PlanishError, match=r"cannot be joined.*--shape"):
+        read_model(model, shapes={"x": (2, 3)})

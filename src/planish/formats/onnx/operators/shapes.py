@@ -144,10 +144,11 @@ def _pad(site: Site) -> Tensor:
     pairs = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
     padding = [pairs.get(axis, (0, 0)) for axis in range(source.rank)]
     border = Border(site.choice("mode", "constant", "reflect", "edge", "wrap", "symmetric"))
-    fill = site.constant(site.real("value", 0.0)) if site.opset < 11 else site.optional(2)
+    fill = site.constant(site.real("value", 0.0), source.dtype) if site.opset < 11 else site.optional(2)
     if fill is None or fill.size == 0 or border != Border.CONSTANT:
         return padded(site, source, padding, border)
-    if fill.is_constant and abs(fill.data.item()) < 2**53:
+    # The operator holds its value as a double, which not every int64 is.
+    if fill.is_constant and (fill.dtype.kind == "f" or abs(fill.data.item()) < 2**53):
         return padded(site, source, padding, border, float(fill.data.item()))
     inside = padded(site, site.broadcast(site.constant(True, BOOL), source.shape), padding)
     return site.where(inside, padded(site, source, padding), site.reshape(fill, ()))
