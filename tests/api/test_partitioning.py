@@ -138,6 +138,28 @@ def test_an_output_whose_shape_depends_on_the_data(tmp_path):
     )
 
 
+def test_a_shape_that_depends_on_the_data_is_shown_as_unknown_and_is_not_compared_with_another(tmp_path):
+    text = "model (float[4] x) => (int64[?,?] y) {{ a = {}(x) y = NonZero(a) }}"
+    for operator in ("Relu", "Abs"):
+        onnx.save(parse(text.format(operator)), tmp_path / f"{operator}.onnx")
+    assert result("inspect", tmp_path / "Relu.onnx")["outputs"][0]["shape"] is None
+    assert "int64[?]" in succeed("inspect", tmp_path / "Relu.onnx").stdout
+    build = planish.compile(planish.load(tmp_path / "Relu.onnx"), tmp_path / "out", partition=True)
+    with pytest.raises(planish.PlanishError, match=r"is \[1, 1\] here and \[1, 4\]"):
+        planish.evaluate(build, np.float32([[1, -1, -1, -1]]), against=planish.load(tmp_path / "Abs.onnx"))
+
+
+def test_a_warning_about_the_data_is_given_once_for_all_parts(folder, tmp_path):
+    np.save(tmp_path / "few.npy", DATA[:2])
+    options = ("--partition", "--calib", tmp_path / "few.npy", "-o", tmp_path / "out")
+    assert succeed("compile", folder / "model.onnx", *options).stderr.count("only 2 samples") == 1
+
+
+def test_an_input_cannot_be_given_two_shapes(folder):
+    shapes = ("--shape", "x=1,3,6,5", "--shape", "x=2,3,6,5")
+    assert "two different values" in refusal("inspect", folder / "model.onnx", *shapes)
+
+
 @pytest.mark.parametrize(("denied", "target"), [("kind:tanh", "portable"), ("kind:exp", "cortex-m4")])
 def test_state_is_carried_between_parts_and_within_one(tmp_path, denied, target):
     text = """model (float[1,4] x, float[1,4] s) => (float[1,4] y, float[1,4] t) {

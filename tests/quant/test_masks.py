@@ -16,7 +16,9 @@ def attention(masking, fill):
         make_node("MatMul", ["x", "wq"], ["q"]),
         make_node("Transpose", ["x"], ["k"], perm=[0, 2, 1]),
         make_node("MatMul", ["q", "k"], ["scores"]),
-        make_node(masking, ["scores", "mask"] if masking == "Add" else ["future", "fill", "scores"], ["shut"]),
+        make_node(
+            masking, ["scores", "mask"] if masking == "Add" else ["future", "fill", "scores"], ["shut"]
+        ),
         make_node("Softmax", ["shut"], ["shares"], name="softmax"),
         make_node("MatMul", ["shares", "x"], ["mixed"]),
         make_node("MatMul", ["mixed", "wv"], ["y"]),

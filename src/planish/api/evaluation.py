@@ -114,6 +114,12 @@ def _compare(
         reference_hits += _is_hit(reference, sample, expected)
         for name, other in pairs.items():
             actual = graph.outputs[name].dequantize(outputs[name])
+            if actual.size != expected[other].size:  # Only a part in ONNX Runtime can do this.
+                raise PlanishError(
+                    f"The shape of output {name!r} depends on the data: for {sample.name} it is"
+                    f" {list(actual.shape)} here and {list(expected[other].shape)} in the model of --against."
+                    " To compare the two, compile with --outputs before the layer that selects."
+                )
             energies[name] += _energies(reference.outputs[other].dequantize(expected[other]), actual)
     snr = {name: _decibels(*energy) for name, energy in energies.items()}
     return Evaluation(len(samples), _percent(hits, samples), _percent(reference_hits, samples), snr)
@@ -169,7 +175,7 @@ def _is_hit(graph: Graph, sample: Sample, outputs: Outputs) -> bool:
     scores = tensor.dequantize(outputs[name]).ravel()
     if scores.size == 1 and scores.dtype.kind != "f":
         return int(scores[0]) == sample.label
-    if not 0 <= sample.label < max(scores.size, 2):
+    if not 0 <= sample.label < (2 if scores.size == 1 else scores.size):
         raise PlanishError(
             f"Sample {sample.name} has the label {sample.label}, but the output {name!r} has {scores.size} "
             "scores. Number the classes from 0, in the model's order."

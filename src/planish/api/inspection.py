@@ -1,5 +1,6 @@
 """What the commands say about a model or a build, in JSON's types."""
 
+from collections.abc import Collection
 from typing import Any
 
 from planish.api.build import Build
@@ -7,40 +8,41 @@ from planish.api.folder import find_manifest
 from planish.api.model import Model
 from planish.ir.graph import Graph, Node
 from planish.ir.ops.dot import Weighted
-from planish.ir.ops.foreign import unsupported
+from planish.ir.ops.foreign import placeholders, unsupported
 from planish.ir.tensor import Tensor
 from planish.report.notes import read_notes
 
 
 def describe_graph(graph: Graph) -> dict[str, Any]:
     constants = {tensor for node in graph.nodes for tensor in node.inputs if tensor.is_constant}
+    unknown = placeholders(graph)
     return {
         "quantized": graph.is_quantized,
         "inputs": [_describe_tensor(name, tensor) for name, tensor in graph.inputs.items()],
-        "outputs": [_describe_tensor(name, tensor) for name, tensor in graph.outputs.items()],
+        "outputs": [_describe_tensor(name, tensor, unknown) for name, tensor in graph.outputs.items()],
         "state": [_describe_tensor(state.current.name, state.current) for state in graph.states],
-        "layers": [_describe_layer(node) for node in graph.nodes],
+        "layers": [_describe_layer(node, unknown) for node in graph.nodes],
         "macs": graph.macs,
         "parameters": sum(tensor.size for tensor in constants),
         "unsupported": unsupported(graph),
     }
 
 
-def _describe_tensor(name: str, tensor: Tensor) -> dict[str, Any]:
+def _describe_tensor(name: str, tensor: Tensor, unknown: Collection[Tensor] = ()) -> dict[str, Any]:
     return {
         "name": name,
         "dtype": tensor.dtype.name,
-        "shape": list(tensor.shape),
+        "shape": None if tensor in unknown else list(tensor.shape),
         "scale": tensor.scale if tensor.grid else None,
         "zero_point": tensor.zero_point if tensor.grid else None,
     }
 
 
-def _describe_layer(node: Node) -> dict[str, Any]:
+def _describe_layer(node: Node, unknown: Collection[Tensor]) -> dict[str, Any]:
     return {
         "name": node.name,
         "kind": node.kind,
-        "outputs": [_describe_tensor(tensor.name, tensor) for tensor in node.outputs],
+        "outputs": [_describe_tensor(tensor.name, tensor, unknown) for tensor in node.outputs],
         "macs": node.macs,
         "parameters": sum(tensor.size for tensor in node.inputs if tensor.is_constant),
         "bits": node.inputs[1].bits if isinstance(node.op, Weighted) else None,

@@ -83,13 +83,14 @@ def _quantize(calibration: Calibration, partition: Partition) -> dict[Graph, Mod
         )
     options = calibration.options
     kept, widths = select_layers(calibration.graph, options.keep_float), options.widths(calibration.graph)
-    models = {}
+    models: dict[Graph, Model] = {}
 
     def quantize(graph: Graph, samples: Samples) -> Graph:
         model = Model(simplify(graph))
         if any(tensor.dtype == FLOAT32 for tensor in model.graph.activations):
             own = _options_for(model.graph, options, kept, widths)
-            model = Calibration(model, samples, None, own).quantize()
+            warned = [text for earlier in models.values() for text in earlier.notes.get("warnings", ())]
+            model = Calibration(model, samples, None, own).quantize(warned)
         models[graph] = model
         return model.graph
 

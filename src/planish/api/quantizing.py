@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
@@ -84,15 +84,16 @@ class Calibration:
             log.warning("This model is already quantized, so the calibration data is not used.")
         return False
 
-    def quantize(self) -> Model:
+    def quantize(self, warned: Collection[str] = ()) -> Model:
         return self.adopt(
-            quantize_graph(require_supported(self.graph), self.samples, self.profile, self.options)
+            quantize_graph(require_supported(self.graph), self.samples, self.profile, self.options), warned
         )
 
-    def adopt(self, result: Quantized) -> Model:
-        """The model that a quantized form of this graph makes."""
+    def adopt(self, result: Quantized, warned: Collection[str] = ()) -> Model:
+        """The model that a quantized form of this graph makes. The warnings in `warned` are not repeated."""
         for warning in result.notes.get("warnings", ()):
-            log.warning(warning)
+            if warning not in warned:
+                log.warning(warning)
         # Loading simplifies too, so a saved model and this one compile alike.
         return replace(self.model, graph=simplify(result.graph), notes=result.notes)
 

@@ -97,13 +97,15 @@ def data_keywords(mean: str | None, std: str | None, bgr: bool, stream: bool) ->
 
 def assignments(option: str, form: str, texts: Texts, parse: Callable[[str], Value]) -> dict[str, Value]:
     """Each NAME=VALUE. A name may hold an equals sign of its own."""
-    values = {}
+    values: dict[str, Value] = {}
     for text in texts or ():
         try:
             name, value = text.rsplit("=", 1)
-            values[name] = parse(value)
+            parsed = parse(value)
         except ValueError:
             raise PlanishError(f"{option} cannot be {text!r}. Write it as {form}.") from None
+        if values.setdefault(name, parsed) != parsed:
+            raise PlanishError(f"{option} gives {name!r} two different values. Keep one.")
     return values
 
 

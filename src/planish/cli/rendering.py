@@ -136,7 +136,8 @@ def _widths(layers: list[Result], *, always: bool = False) -> list[str]:
 
 
 def _type(tensor: Result) -> str:
-    return f"{tensor['dtype']}[{','.join(map(str, tensor['shape']))}]"
+    sizes = "?" if tensor["shape"] is None else ",".join(map(str, tensor["shape"]))
+    return f"{tensor['dtype']}[{sizes}]"
 
 
 def _grid(tensor: Result) -> str:

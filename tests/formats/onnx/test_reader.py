@@ -193,3 +193,9 @@ def test_a_shape_that_the_layers_cannot_take_is_blamed_on_the_option():
     model = parsed("g (float[N,3] x, float[1,2] z) => (float[N,5] y) { y = Concat <axis = 1> (x, z) }")
     with pytest.raises(PlanishError, match=r"cannot be joined.*--shape"):
         read_model(model, shapes={"x": (2, 3)})
+
+
+def test_a_cut_at_a_layer_is_told_the_names_of_its_tensors():
+    model = parsed("g (float[1,3] x) => (float[1,3] y) { a = Neg (x) b = Relu (a) y = Exp (b) }")
+    with pytest.raises(PlanishError, match=r"'Relu_1' is a layer.*reads \(a\) or writes \(b\)"):
+        read_model(model, outputs=["Relu_1"])

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx
 
-from planish.errors import UnsupportedError
+from planish.errors import PlanishError, UnsupportedError
 from planish.formats import edges, limits
 from planish.formats.onnx import functions
 from planish.formats.onnx.control import CONTROL_FLOW, Body
@@ -36,7 +36,14 @@ def read_onnx(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]], outpu
     values = reader.initializers(source)
     declared = {value.name: value.type for value in source.input if value.name not in values}
     available = [*declared, *values, *(name for node in source.node for name in node.output if name)]
+    layers = {_layer_name(node, index): node for index, node in enumerate(source.node)}
     for name in outputs:
+        if name in layers and name not in available:
+            read = [tensor for tensor in reads(layers[name]) if tensor not in values]
+            raise PlanishError(
+                f"--outputs takes tensors, and {name!r} is a layer. Name what it reads"
+                f" ({', '.join(read) or 'only constants'}) or writes ({', '.join(layers[name].output)})."
+            )
         edges.require_name(name, available, "--outputs", "tensor")
     wanted = list(outputs) or [value.name for value in source.output]
 
@@ -144,7 +151,7 @@ class _Reader:
         used = set(wanted).union(*(reads(nodes[index]) for index in order))
         for index in order:
             node = nodes[index]
-            name = scope.prefix + (node.name or f"{node.op_type}_{index}")
+            name = scope.prefix + _layer_name(node, index)
             self.draft.count_node()
             scope.values.update(self._read(name, node, scope, used))
         return [scope.values[name] for name in wanted]
@@ -263,6 +270,10 @@ class _Reader:
             return self.walk(graph.node, inner, [value.name for value in graph.output])
 
         return lower
+
+
+def _layer_name(node: onnx.NodeProto, index: int) -> str:
+    return node.name or f"{node.op_type}_{index}"
 
 
 def _operator(node: onnx.NodeProto) -> str:

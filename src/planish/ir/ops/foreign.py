@@ -34,6 +34,17 @@ class Foreign(Op):
         raise UnsupportedError(f"Planish cannot run {self.operator} in layer {node.name}: {self.reason}.")
 
 
+def placeholders(graph: Graph) -> set[Tensor]:
+    """The tensors whose shape is only known when the model runs."""
+    return {
+        tensor
+        for node in graph.nodes
+        if isinstance(node.op, Foreign)
+        for tensor, shape in zip(node.outputs, node.op.result_shapes, strict=True)
+        if shape is None
+    }
+
+
 def unsupported(graph: Graph) -> list[str]:
     """A line for each operator and reason that keeps the graph from compiling whole."""
     layers: dict[tuple[str, str], list[str]] = defaultdict(list)
@@ -53,6 +64,7 @@ def require_supported(graph: Graph) -> Graph:
         listed = "".join(f"\n  {line}" for line in lines)
         raise UnsupportedError(
             f"The model uses operators that Planish does not compile:{listed}\n"
-            "Cut the model before them with --outputs, or leave them to ONNX Runtime with --partition."
+            "Cut the model before them with --outputs, or leave them to ONNX Runtime with"
+            " `planish compile --partition`."
         )
     return graph
