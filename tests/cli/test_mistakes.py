@@ -114,3 +114,34 @@ def test_widths_may_be_numpy_integers_and_a_profile_alone_warns_of_narrow_ones(c
         planish.quantize(float_model(), profile=profile, **widths).save(f"{kind.__name__}.onnx")
         assert filecmp.cmp("int.onnx", f"{kind.__name__}.onnx", shallow=False)
     assert "narrow weights are only rounded" in caplog.text
+
+
+def test_a_feature_map_gets_no_top1():
+    np.savez("labelled.npz", **pictures(2))
+    command = (
+        "eval",
+        "model.onnx",
+        "--outputs",
+        "relu1",
+        "--against",
+        "model.onnx",
+        "--data",
+        "labelled.npz",
+    )
+    assert result(*command).keys() == {"samples", "snr_db"}
+    assert "Give --min-snr" in refusal(*command, "--max-drop", "1")
+
+
+def test_a_saved_model_that_is_cut_claims_no_error_for_its_old_outputs():
+    planish.quantize(float_model(), pictures(4), ranges="minmax", equalize="off").save("small.onnx")
+    assert planish.load("small.onnx").notes["snr_db"].keys() == {"scores"}
+    cut = planish.load("small.onnx", outputs=["relu1"])
+    assert not cut.notes.keys() & {"snr_db", "summary"}
+    assert cut.notes["layers"]
+
+
+def test_a_flash_refusal_points_at_the_layers_that_the_user_pinned(quantized):
+    runnable("portable")
+    command = ("compile", "model.onnx", "--profile", "profile.npz", "--target", "portable", "-o", "out")
+    pinned = ("--keep-float", "kind:conv", "--layer-bits", "dense=8")
+    assert "fewer layers in --keep-float" in refusal(*command, *pinned, "--flash", "1KB", status=1)

@@ -57,9 +57,10 @@ def evaluate(
     if against is not None:
         model, against = _with_preprocessing_of(against, model), _with_preprocessing_of(model, against)
     samples = open_for(model, data, reading, labels)
-    _require_checkable(samples, against, max_drop, min_snr)
-    warn_of_coverage(model, data, reading, samples)
     graph = signature(model)
+    _require_checkable(samples, against, max_drop, min_snr)
+    samples = _with_usable_labels(graph, samples, max_drop)
+    warn_of_coverage(model, data, reading, samples)
     runs = track(run_samples(model, samples), "Evaluating", len(samples))
     if against is None:
         hits = sum(_is_hit(graph, sample, outputs) for sample, outputs in runs)
@@ -97,6 +98,18 @@ def _require_checkable(
         )
     if against is None and not samples.has_labels:
         log.warning("The data has no labels, so nothing is scored. Give --labels or --against.")
+
+
+def _with_usable_labels(graph: Graph, samples: Samples, max_drop: float | None) -> Samples:
+    """The greatest value of a feature map, or of a table of boxes, names no class."""
+    name, tensor = next(iter(graph.outputs.items()))
+    if not samples.has_labels or len(_extents(tensor)) <= 1:
+        return samples
+    problem = f"Top-1 needs one score for each class, but the first output, {name!r}, is {tensor.describe()}."
+    if max_drop is not None:
+        raise PlanishError(f"{problem} Give --min-snr in place of --max-drop.")
+    log.warning(f"{problem} The labels are ignored.")
+    return samples.unlabelled()
 
 
 def _compare(

@@ -116,7 +116,11 @@ class _WidthSearch:
             if excess <= 0:
                 return result
             mixes, limit = mixes[:index], self._draft_size(mixes[index].widths) - excess
-        raise self.meter.refusal("use a smaller model")
+        options = self.choice.recipe.options
+        is_pinned = options.keep_float or options.layer_bits
+        raise self.meter.refusal(
+            "name fewer layers in --keep-float and --layer-bits" if is_pinned else "use a smaller model"
+        )
 
     def _mixes(self) -> list[Mix]:
         recipe, samples, judge = self.choice.recipe, self.choice.training, self.choice.judge

@@ -22,6 +22,9 @@ from planish.runtime.inputs import Inputs, conform_inputs
 from planish.runtime.manifest import Fields
 from planish.storage import PathLike, write_file
 
+# What was measured at a saved model's outputs, and does not hold once it is cut elsewhere.
+_NOTES_ON_OUTPUTS = ("snr_db", "candidates", "summary", "warnings")
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
@@ -66,6 +69,8 @@ def read(source: PathLike | ModelProto, edges: Edges) -> Model:
         source = Path(source)
     graph, notes = read_with_notes(source, edges.shapes, edges.outputs, edges.state)
     applied = Edges.read(Fields(notes, str(source) if isinstance(source, Path) else "The ONNX model"))
+    if edges.outputs and edges.outputs != applied.outputs:
+        notes = {key: value for key, value in notes.items() if key not in _NOTES_ON_OUTPUTS}
     return Model(simplify(graph), notes, edges.after(applied))
 
 

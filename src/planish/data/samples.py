@@ -61,6 +61,10 @@ class Samples:
     def has_labels(self) -> bool:
         return all(part.source.labels is not None for part in self.parts)
 
+    def unlabelled(self) -> Samples:
+        parts = (replace(part, source=replace(part.source, labels=None)) for part in self.parts)
+        return replace(self, parts=tuple(parts))
+
     def select(self, positions: Iterable[int]) -> Samples:
         """The samples at these positions, once each and in their own order."""
         wanted = np.unique(np.fromiter(positions, np.int64))

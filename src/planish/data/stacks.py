@@ -84,6 +84,7 @@ def only_input(name: str, inputs: Collection[str]) -> str:
         raise PlanishError(
             f"{name} can fill one input, but the model has {len(inputs)}: {list(inputs)}."
             " Give an .npz file, or in Python a dict, with an array named after each."
+            " An input that carries state is bound with --state IN=OUT."
         )
     return next(iter(inputs))
 
