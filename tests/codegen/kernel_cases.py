@@ -264,3 +264,25 @@ def case_samples(graph):
             for end in (0, 1)
         ]
     return samples
+
+
+@cache
+def far_fetched_graph():
+    """Distances past the reach of an instruction's offset, and the least and the most of everything else."""
+    n = Layers()
+
+    def image(*shape):
+        return n.input(1, *shape)
+
+    n.keep("11x11", n.conv(image(13, 17, 3), 3, 11, 4, bits=4))
+    n.keep("deep", n.conv(image(2, 3, 1030), 2, 3))
+    n.keep("many outputs", n.conv(image(1, 3, 2), 1027, activation="each"))
+    n.keep("long strides", n.conv(image(11, 300, 5), 1, 2, (7, 130)))
+    n.keep("tall window", n.conv(image(600, 1, 1), 3, (64, 1), (16, 1), bits=2))
+    n.keep("one bit", n.conv(image(3, 3, 4), 4, 3, bits=1))
+    n.keep("depthwise, long rows", n.depthwise(image(2, 13, 1100)))
+    n.keep("depthwise, long pixels", n.depthwise(image(2, 3, 4200), stride=2, activation=None))
+    n.keep("depthwise, one vector", n.depthwise(image(2, 5, 8)))
+    n.keep("depthwise, one bit", n.depthwise(image(3, 3, 9), bits=1))
+    n.keep("pool", n.pool(image(2, 7, 1030), Fold.MAX, 2, (1, 5)))
+    return n.graph()

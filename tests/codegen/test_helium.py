@@ -174,6 +174,10 @@ def test_any_compiler_options_give_the_same_bits(compiler, flags):
     check_program(every_kernel(), program_of(every_kernel()), compiler=compiler, flags=flags.split())
 
 
+def test_link_time_optimization_gives_the_same_bits():
+    check_program(every_kernel(), program_of(every_kernel()), compiler="gcc", flags=("-O3", "-flto"))
+
+
 def test_mobilenet_v2_gives_tflite_micros_bits_in_224_kilobytes():
     path = corpus("imagenet/mobilenet_v2_int8.tflite")
     graph = simplify(read_model(path))

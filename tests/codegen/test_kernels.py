@@ -1,7 +1,7 @@
 import pytest
 
 from planish.codegen.targets import TARGETS
-from tests.codegen.kernel_cases import GROUPS, case_graph, case_samples
+from tests.codegen.kernel_cases import GROUPS, case_graph, case_samples, far_fetched_graph
 from tests.support.compiled import check_compiled
 
 NATIVE = [name for name, target in TARGETS.items() if target.machine in ("any", "x86_64")]
@@ -16,6 +16,11 @@ def check(group, target, **options):
 @pytest.mark.parametrize("target", TARGETS)
 def test_every_target_gives_the_interpreters_result(target, group):
     check(group, target)
+
+
+@pytest.mark.parametrize("target", ["cortex-m0", "cortex-m4", "cortex-m55", "x86-avx2", "arm64-dotprod"])
+def test_a_debug_build_of_far_fetched_shapes_is_exact(target):
+    check_compiled(far_fetched_graph(), target, flags=("-O0",), prune=False)
 
 
 @pytest.mark.parametrize("optimize", ["size", "ram"])

@@ -1,5 +1,7 @@
 """The kernels for the DSP cores and the Cortex-M0, on awkward shapes and under every way of building them."""
 
+import re
+import subprocess
 from functools import cache
 
 import numpy as np
@@ -13,9 +15,10 @@ from planish.ir.interpreter import run
 from planish.ir.ops.elementwise import Combine
 from planish.ir.ops.reduce import Fold
 from planish.ir.tensor import INT8, INT16
+from planish.runtime.toolchain import find_toolchain
 from tests.codegen.kernel_cases import Layers, case_samples
 from tests.support.accesses import stray_accesses
-from tests.support.compiled import assert_outputs_match, check_compiled, run_compiled
+from tests.support.compiled import STRICT, assert_outputs_match, check_compiled, run_compiled, runnable
 
 
 @cache
@@ -112,6 +115,21 @@ def test_layers_of_random_shapes_are_exact_with_16_bit_activations():
 @pytest.mark.parametrize("target", ["cortex-m0", "cortex-m4"])
 def test_every_way_of_building_gives_the_same_bits(target, compiler, flags):
     check_compiled(one_of_each(), target, compiler=compiler, flags=flags.split(), prune=False)
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+@pytest.mark.parametrize("target", ["cortex-m0", "cortex-m55"])
+def test_canaries_and_profiling_stay_out_of_the_assembly_functions(target, compiler, tmp_path):
+    program = generate(one_of_each(), Settings(target=runnable(target, compiler), prune=False))
+    for name, text in program.files.items():
+        (tmp_path / name).write_text(text)
+    instrumented = ("-O0", "-fstack-protector-all", "-finstrument-functions", "-fprofile-arcs")
+    command = [*find_toolchain("cortex-m", compiler).compile, *program.manifest["cflags"], *instrumented]
+    subprocess.run([*command, *STRICT, "-pedantic", "-S", "net.c"], cwd=tmp_path, check=True)
+    names = re.findall(r"^PLANISH_NAKED .*?(\w+)\($", program.files["net.c"], re.MULTILINE)
+    listing = (tmp_path / "net.s").read_text()
+    bodies = [re.search(rf"^{name}:(.*?)^\s*\.size", listing, re.MULTILINE | re.DOTALL)[1] for name in names]
+    assert {re.search(r"^\s*([a-z]+)", body, re.MULTILINE)[1] for body in bodies} == {"push"}
 
 
 @pytest.mark.parametrize("flags", ["-mcpu=cortex-m3 -mfloat-abi=soft", "-mno-unaligned-access"])

@@ -88,6 +88,18 @@ class Convolution:
         """Whether output pixel `n` reads input pixel `n` alone."""
         return self.window == Window(dilations=self.window.dilations)
 
+    @property
+    def is_narrow(self) -> bool:
+        """Whether the weights are stored packed. Those of 5 to 7 bits take a byte each."""
+        return self.bits <= 4
+
+    @property
+    def highs(self) -> Array | None:
+        """Each integer channel's upper bound, unless saturating to the output's type already applies it."""
+        assert self.requantization is not None
+        high = self.requantization.high
+        return high if high.min() < np.iinfo(self.dtype).max else None
+
     @cached_property
     def filters(self) -> Array:
         """Integer weights as an int64 (outputs, depth) matrix."""

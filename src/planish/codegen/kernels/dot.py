@@ -26,7 +26,6 @@ def _convolution(layer: Convolution, tile: int, frame: Frame) -> None:
     code, output = frame.code, frame.output()
     inputs = layer.weights.shape[3]
     ordered = layer.weights.reshape(-1, tile, layer.depth).transpose(0, 2, 1)
-    narrow = layer.bits <= 4
     frame.constant("weights", fetchable(ordered, layer.bits))
     frame.constant("bias", layer.bias)
     sum_type = "float" if layer.dtype == FLOAT32 else "int32_t" if layer.fits_int32 else "int64_t"
@@ -41,7 +40,7 @@ def _convolution(layer: Convolution, tile: int, frame: Frame) -> None:
                 code(f"const {output.c_type} *const pixel = {linear(pixel, (group, inputs))};")
                 with code.loop("i", 0, inputs) as i:
                     at = linear((o, layer.depth), (tap, inputs * tile), (i, tile))
-                    weights = fetch_narrow(code, at, layer.bits, tile) if narrow else None
+                    weights = fetch_narrow(code, at, layer.bits, tile) if layer.is_narrow else None
                     for n in lanes:
                         value = linear(f"pixel[{n if layer.is_depthwise else i}]", -layer.zero_point)
                         code(

@@ -67,7 +67,7 @@ def _list_taps(frame: Frame, layer: Convolution, goal: Goal, y: str, x: str) -> 
 
 def sum_block_in_c(frame: Frame, layer: Convolution, together: int) -> tuple[str, Array]:
     """The summer for any types and widths. It keeps at most `together` sums in registers."""
-    code, element, narrow = Code(), c_type(layer.dtype), layer.bits <= 4
+    code, element, narrow = Code(), c_type(layer.dtype), layer.is_narrow
     tile = math.gcd(layer.channels, together)
     code(f"/* Sums {layer.depth} taps of the channels from `channel` to `end`. */")
     code("static __attribute__((noinline)) void @NAME@(", f"    {', '.join(BLOCK_PARAMETERS)})")

@@ -27,7 +27,7 @@ def _weighted(full: _LayerChooser, depthwise: _LayerChooser, node: Node, goal: G
 
 def _m0_depthwise(node: Node, layer: Convolution, goal: Goal) -> Kernel | None:
     """There are registers for one sum. A second is worth its spills where two share a fetch of weights."""
-    summer = partial(sum_block_in_c, together=2 if layer.bits <= 4 else 1)
+    summer = partial(sum_block_in_c, together=2 if layer.is_narrow else 1)
     return tapped_kernel(layer, goal, summer, m0_scaling.finisher)
 
 

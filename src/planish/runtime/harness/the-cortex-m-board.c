@@ -121,14 +121,21 @@ static void protect_code(void)
 
 int main(void);
 
-void board_boot(void)
+/* Never inlined, or its caller's prologue could save vector registers before they are switched on. */
+static __attribute__((noinline)) void start(void)
 {
-    CPACR |= 0xFu << 20;
     if (BOARD_TRAPS_UNALIGNED) CCR |= 1u << 3;
     protect_code();
     __asm__ volatile("dsb\n\tisb" : : : "memory");
     main();
     for (;;) semihost(SYS_EXIT, EXIT_DONE);
+}
+
+void board_boot(void)
+{
+    CPACR |= 0xFu << 20;
+    __asm__ volatile("dsb\n\tisb" : : : "memory");
+    start();
 }
 
 extern char board_stack_top[];

@@ -82,7 +82,8 @@ PLANISH_HOOK void neon_int8_store(int8_t *to, neon_int8_bytes bytes, int first, 
         vst1q_s8(to, half);
     } else {
         const int8x8_t quarter = first % 2 ? vget_high_s8(half) : vget_low_s8(half);
-        memcpy(to, &quarter, (size_t)count);
+        /* At -O0, gcc checks this size even for the counts that the branches above take. */
+        memcpy(to, &quarter, (size_t)(count < 8 ? count : 8));
     }
 }
 

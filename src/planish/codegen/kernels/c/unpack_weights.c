@@ -4,10 +4,10 @@
 typedef uint8_t planish_bytes __attribute__((vector_size(16)));
 
 /* Widens groups of 128 weights to bytes. A group is `bits` vectors of 16 bytes, and weight 16 * n + i has
-   its field in byte i. Two 4-bit or four 2-bit fields share a byte; a third bit comes from a third vector. */
+   its field in byte i. Fields of 4, 2 or 1 bits fill their bytes; a third bit comes from a third vector. */
 static inline void planish_unpack_weights(int8_t *weights, const uint8_t *packed, int32_t groups, int bits)
 {
-    const int width = bits == 4 ? 4 : 2, per_byte = 8 / width;
+    const int width = bits == 3 ? 2 : bits, per_byte = 8 / width;
     const uint8_t sign = (uint8_t)(1 << (bits - 1)), mask = (uint8_t)((1 << width) - 1);
     for (int32_t group = 0; group < groups; group++, packed += 16 * bits) {
 #pragma GCC unroll 8

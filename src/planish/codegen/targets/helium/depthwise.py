@@ -15,6 +15,7 @@ import numpy as np
 
 from planish.codegen.code import linear
 from planish.codegen.frame import Frame, Kernel
+from planish.codegen.kernels.blocks import filter_tiles
 from planish.codegen.kernels.convolution import Convolution
 from planish.codegen.kernels.tap_list import each_listed_pixel, tap_list_bytes
 from planish.codegen.targets.helium import taps
@@ -47,11 +48,11 @@ def choose_depthwise(node: Node, goal: Goal) -> Kernel | None:
     if not layer.is_depthwise or (layer.dtype != INT8 and not layer.fits_int32):
         return None
     depthwise, (height, width) = _Depthwise(layer, goal), layer.window.size
-    if (goal != "size" or depthwise.is_packed) and height <= len(_ROWS) and width <= _WIDEST_WINDOW:
+    if (goal != "size" or layer.is_narrow) and height <= len(_ROWS) and width <= _WIDEST_WINDOW:
         unrolled = height * width * sum(len(tile) for tile, _ in depthwise.tiles)
         if unrolled <= _MOST_UNROLLED_TAPS:
             return Kernel(partial(_by_rows, depthwise))
-    if depthwise.is_packed:
+    if layer.is_narrow:
         return None
     return Kernel(partial(_by_tap_list, depthwise), scratch=tap_list_bytes(layer.window))
 
@@ -62,22 +63,18 @@ class _Depthwise:
     goal: Goal
 
     @property
-    def is_packed(self) -> bool:
-        return self.layer.bits <= 4
-
-    @property
     def lanes(self) -> Lanes:
         return Lanes(self.layer.dtype.itemsize, 2)
 
     @property
     def weight_lanes(self) -> Lanes:
-        return Lanes(1 if self.is_packed else self.layer.weights.itemsize, 2)
+        return Lanes(1 if self.layer.is_narrow else self.layer.weights.itemsize, 2)
 
     @cached_property
     def epilogue(self) -> Epilogue:
         layer = self.layer
         assert layer.requantization
-        compact = self.is_packed or self.goal == "size"
+        compact = self.layer.is_narrow or self.goal == "size"
         return epilogue(layer.requantization, layer.accumulator_range, layer.dtype, compact=compact)
 
     @cached_property
@@ -96,14 +93,13 @@ class _Depthwise:
 
     @cached_property
     def _blocks(self) -> Array:
-        count = self.layer.outputs
-        return np.minimum(np.arange(count + -count % _BLOCK), count - 1).reshape(-1, _BLOCK)
+        return filter_tiles(self.layer, _BLOCK)
 
     @cached_property
     def weights(self) -> Array:
         """Each block's bytes. Packed weights are a string of bits in each lane."""
         weights = self.layer.weights.reshape(self.layer.outputs, -1)[self._blocks]
-        if self.is_packed:
+        if self.layer.is_narrow:
             bits = weights.astype(np.uint8)[..., None] >> np.arange(self.layer.bits, dtype=np.uint8) & 1
             weights = np.packbits(bits.reshape(*weights.shape[:2], -1), axis=-1, bitorder="little")
         ordered = np.ascontiguousarray(weights.transpose(0, 2, 1), weights.dtype.newbyteorder("<"))
@@ -284,14 +280,14 @@ class _Row:
                 _multiply_add(routine, sums, next(v for v in loaded if loaded[v] == column))
 
     def _weight_offset(self, tap: int) -> int:
-        bits = self.layer.bits if self.depthwise.is_packed else 8 * self.layer.weights.itemsize
+        bits = self.layer.bits if self.layer.is_narrow else 8 * self.layer.weights.itemsize
         return tap * bits // 8 * _BLOCK
 
     def _load_weights(self, tap: int) -> None:
         """A packed weight is shifted to its lane's top and back, unless the load has extended its sign."""
         lanes, offset, bits = self.depthwise.weight_lanes, self._weight_offset(tap), self.layer.bits
         self.stream.load_aside(_WEIGHTS, lanes, offset)
-        if not self.depthwise.is_packed:
+        if not self.layer.is_narrow:
             return
         top = tap * bits % 8 + bits
         if top > 8:

@@ -61,22 +61,6 @@ class Routine(Assembly):
         """The labels and branches so far. Nothing may move across one."""
         self._scalars, self._vectors = _Pins(()), _Pins(())
 
-    def move(self, register: str, value: int) -> None:
-        if -256 <= value < 0:
-            self(f"mvn {register}, #{~value}")
-            return
-        high, low = divmod(value % 2**32, 2**16)
-        self(f"movw {register}, #{low}", *([f"movt {register}, #{high}"] if high else []))
-
-    def add(self, target: str, source: str, value: int) -> None:
-        """Leaves the flags alone."""
-        verb, rest = "add" if value >= 0 else "sub", abs(value)
-        while rest or target != source:
-            low_bits = max(rest.bit_length() - 8, 0) if rest >= 4096 else 0
-            part = rest >> low_bits << low_bits
-            self(f"{verb}{'' if low_bits else 'w'} {target}, {source}, #{part}")
-            source, rest = target, rest - part
-
     def load_fifth_parameter(self, register: str) -> None:
         self(f"ldr {register}, [sp, #{_SAVED_BYTES}]")
 

@@ -24,7 +24,7 @@ def choose_wide_dot(node: Node, goal: Goal) -> Kernel | None:
     if not isinstance(node.op, Weighted) or node.input.dtype != INT16:
         return None
     layer = Convolution.of(node)
-    if layer.bits <= 4 or layer.groups > 1:
+    if layer.is_narrow or layer.groups > 1:
         return None
     strips = Strips.within(layer, 0, 1)
     return Kernel(partial(_emit, strips), scratch=strips.scratch)

@@ -22,6 +22,23 @@ class Assembly:
     def __call__(self, *lines: str) -> None:
         self.lines += lines
 
+    def move(self, register: str, value: int) -> None:
+        """Needs Thumb-2, as `add` does."""
+        if -256 <= value < 0:
+            self(f"mvn {register}, #{~value}")
+            return
+        high, low = divmod(value % 2**32, 2**16)
+        self(f"movw {register}, #{low}", *([f"movt {register}, #{high}"] if high else []))
+
+    def add(self, target: str, source: str, value: int) -> None:
+        """Leaves the flags alone."""
+        verb, rest = "add" if value >= 0 else "sub", abs(value)
+        while rest or target != source:
+            low_bits = max(rest.bit_length() - 8, 0) if rest >= 4096 else 0
+            part = rest >> low_bits << low_bits
+            self(f"{verb}{'' if low_bits else 'w'} {target}, {source}, #{part}")
+            source, rest = target, rest - part
+
     def load(self, pointer: str, registers: Sequence[str]) -> None:
         """Fills ascending registers with the next words behind a pointer, and advances it."""
         # Only low registers have a short LDM, which is all that a Cortex-M0 has.
@@ -34,7 +51,8 @@ class Assembly:
         """Adds the function to the build, once for all layers that need it, and gives its name."""
         declared = ",\n".join(f"    {parameter} __attribute__((unused))" for parameter in parameters)
         body = "\n".join(f'        "{line}\\n"' for line in self.lines)
-        heading = f"/* {summary} */\nstatic __attribute__((naked, noinline)) {result} @NAME@(\n{declared})"
+        heading = f"/* {summary} */\nPLANISH_NAKED {result} @NAME@(\n{declared})"
+        frame.use("naked")
         return frame.unit.share(f"planish_{stem}", f"{heading}\n{{\n    __asm__(\n{body});\n}}\n")
 
 

@@ -45,7 +45,7 @@ def depthwise_kernel(node: Node, layer: Convolution, goal: Goal) -> Kernel | Non
         and window.strides[1] + window.padding[1][0] <= 3
         and window.strides[1] <= 2
     )
-    bits = 8 if layer.bits > 4 else layer.bits
+    bits = layer.bits if layer.is_narrow else 8
     if slides and goal != "size" and (scaling := choose_scaling(layer, 16 - bits)):
         return Kernel(partial(_depthwise, _Slider(layer, scaling, bits)))
     return tapped_kernel(layer, goal, _sum_block, finisher)
@@ -53,7 +53,7 @@ def depthwise_kernel(node: Node, layer: Convolution, goal: Goal) -> Kernel | Non
 
 def _sum_block(frame: Frame, layer: Convolution) -> tuple[str, Array]:
     """Four channels at a time. Two taps' words are regrouped by channel, so that SMLAD takes both."""
-    if layer.dtype != INT8 or layer.bits <= 4 or layer.channels % FILTERS:
+    if layer.dtype != INT8 or layer.is_narrow or layer.channels % FILTERS:
         return sum_block_in_c(frame, layer, FILTERS)
     assembly, packing, sums = Assembly(), Packing(8, 1), REGISTERS[-FILTERS:]
     pairs, has_odd_tap = divmod(layer.depth, 2)
@@ -107,11 +107,11 @@ class _Cursor:
     def move_to(self, position: int) -> None:
         distance, self.position = position - self.position, position
         if abs(distance) > _LARGEST_IMMEDIATE:
-            _set(self.assembly, _UPPER, distance)
+            self.assembly.move(_UPPER, distance)
             self.assembly(*(f"add {pointer}, {_UPPER}" for pointer in self.pointers))
-        elif distance:
-            move = "addw" if distance > 0 else "subw"
-            self.assembly(*(f"{move} {pointer}, {pointer}, #{abs(distance)}" for pointer in self.pointers))
+        else:
+            for pointer in self.pointers:
+                self.assembly.add(pointer, pointer, distance)
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,12 +124,6 @@ class _Slider:
     def lift(self) -> int:
         """The weights lie at the top of their halves, which shifts the sums."""
         return 16 - self.bits
-
-    @property
-    def bounds(self) -> tuple[int, Array | None]:
-        scale = self.layer.requantization
-        assert scale is not None
-        return scale.low, scale.high if scale.high.min() < 127 else None
 
     @property
     def stride(self) -> int:
@@ -147,7 +141,7 @@ class _Slider:
         per_word = 2 if self.bits == 8 else 4
         shifted = pairs.reshape(len(pairs), -1, per_word) << (self.lift - self.bits * np.arange(per_word))
         words = [shifted.sum(axis=2), self.scaling.words, self.scaling.start << self.lift | fields[:, 8]]
-        highs = self.bounds[1]
+        highs = self.layer.highs
         return np.column_stack(words if highs is None else [*words, highs]).astype(np.uint32)
 
     def write(self) -> Assembly:
@@ -168,7 +162,7 @@ class _Slider:
         looped = (inside // period - before) * period
         if body:
             turn = body * period
-            _set(assembly, _UPPER, looped * layer.channels)
+            assembly.move(_UPPER, looped * layer.channels)
             assembly(f"add {_UPPER}, {_RESULT}", f"str {_UPPER}, {_LOOP_END}", "2:")
             starts = rows.position, result.position
             add_columns(lead, lead + turn * self.stride)
@@ -186,7 +180,7 @@ class _Slider:
 
     def _load_channel(self, assembly: Assembly) -> None:
         packed = ["r5", "r7"] if self.bits == 8 else ["r7"]
-        others = [_UPPER, _LOWER, "r11", *([] if self.bounds[1] is None else ["r12"])]
+        others = [_UPPER, _LOWER, "r11", *([] if self.layer.highs is None else ["r12"])]
         assembly.load("r4", [*packed, *others])
         assembly(f"str r4, {_CONSTANTS}", f"lsl r8, r11, #{32 - self.bits}")
         assembly(f"bic r11, r11, #{(1 << self.bits) - 1}", f"stm sp, {listed(others)}")
@@ -227,19 +221,15 @@ class _Slider:
                 assembly(f"strb {total}, {result.addresses(x)[0]}")
 
     def _requantize(self, assembly: Assembly, total: str) -> None:
-        low, highs = self.bounds
+        scale, highs = self.layer.requantization, self.layer.highs
+        assert scale is not None
         assembly(f"ldm sp, {listed([_UPPER, _LOWER])}")
         if self.scaling.lift != self.lift:
             assembly(f"asr {total}, {total}, #{self.lift - self.scaling.lift}")
         self.scaling.apply(assembly, total, _UPPER, _LOWER, None)
         if highs is not None:
             assembly(f"ldr {_UPPER}, {_HIGH}")
-        clamp(assembly, total, low, None if highs is None else _UPPER)
-
-
-def _set(assembly: Assembly, register: str, value: int) -> None:
-    high, low = divmod(value % 2**32, 2**16)
-    assembly(f"movw {register}, #{low}", *([f"movt {register}, #{high}"] if high else []))
+        clamp(assembly, total, scale.low, None if highs is None else _UPPER)
 
 
 def _depthwise(slider: _Slider, frame: Frame) -> None:

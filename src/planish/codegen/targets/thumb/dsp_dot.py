@@ -78,7 +78,7 @@ def convolution_kernel(node: Node, layer: Convolution, goal: Goal) -> Kernel | N
     reach = int(np.abs(layer.filters).sum(axis=1).max()) * -int(np.iinfo(layer.dtype).min)
     packing = next((p for p in packings(layer.bits) if p.holds(layer.weights, reach)), None)
     parts = 1
-    if packing is None and layer.bits > 4 and layer.dtype != INT8:
+    if packing is None and not layer.is_narrow and layer.dtype != INT8:
         packing, parts = Packing(8, 1), -(-layer.depth // _LONGEST_PART)
     if packing is None:
         return None
@@ -92,12 +92,11 @@ def convolution_kernel(node: Node, layer: Convolution, goal: Goal) -> Kernel | N
 
 def _convolution(plan: _Plan, frame: Frame) -> None:
     layer, code, packing = plan.layer, frame.code, plan.packing
-    assert layer.requantization is not None
     is_busy = frame.node.macs >= _BUSY_MACS or layer.out_height * layer.out_width == 1
     tiles = Tiles(
         packing,
         choose_scaling(layer, int(packing.shifts.max())) if layer.dtype == INT8 else None,
-        layer.requantization,
+        layer,
         plan.pixels,
         plan.widened,
         steps=plan.slots // 2 // plan.parts,

@@ -95,7 +95,7 @@ def finisher(frame: Frame, layer: Convolution, bias: Array) -> tuple[str, Array]
     scale, scaling = layer.requantization, choose_scaling(layer, 0)
     if scale is None or scaling is None:
         return finish_in_c(frame, layer, bias)
-    words = [scaling.start << scaling.lift, scaling.words, *([scale.high] if scale.high.min() < 127 else [])]
+    words = [scaling.start << scaling.lift, scaling.words, *([] if layer.highs is None else [layer.highs])]
     assembly, high = Assembly(), "r7" if len(words) == 3 else None
     assembly("push {r4-r7, lr}", "add r12, r0, r3", "1:", "ldm r1!, {r3}")
     assembly(f"ldm r2!, {{r4-{high or 'r6'}}}", f"add r3, r4, r3, lsl #{scaling.lift}")

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from planish.codegen.frame import Frame
+from planish.codegen.kernels.convolution import Convolution
 from planish.codegen.targets.thumb.assembly import REGISTERS, Assembly, WordStream, listed, unrolling
 from planish.codegen.targets.thumb.dsp_scaling import Scaling
 from planish.codegen.targets.thumb.dsp_weights import FILTERS, Packing
-from planish.ir.arithmetic import Requantization
 from planish.ir.tensor import Array
 
 _FRAME_BYTES = 52
@@ -24,7 +24,7 @@ class Tiles:
     packing: Packing
     scaling: Scaling | None
     """Without one, the loop stores 32-bit sums."""
-    requantization: Requantization
+    layer: Convolution
     pixels: int
     widened: bool
     """Whether the patch holds 16-bit numbers; otherwise the loop widens its bytes."""
@@ -43,18 +43,14 @@ class Tiles:
         """Whether the loop needs the sum of each patch, to take the weights' offsets out again."""
         return bool(self.packing.offsets.any())
 
-    @property
-    def _has_highs(self) -> bool:
-        return bool(self.requantization.high.min() < 127)
-
     def constants(self, channels: Array, weights: Array) -> Array:
         """Words by tile, around the weights' words."""
         if self.scaling is None:
             return weights
         parts = [self.packing.initial(self.scaling.start[channels]), weights]
         parts.append(self.scaling.words[channels].reshape(len(channels), -1))
-        if self._has_highs:
-            parts.append(self.requantization.high[channels].astype(np.int8).view("<u4"))
+        if self.layer.highs is not None:
+            parts.append(self.layer.highs[channels].astype(np.int8).view("<u4"))
         return np.hstack(parts).astype(np.uint32)
 
     def call(self, frame: Frame, patch: str, constants: str, result: str, gap: str, last: str) -> str:
@@ -156,18 +152,20 @@ class Tiles:
                 scaling.apply(assembly, row[index], first, second, parameter and "r0")
                 if index:
                     assembly(f"bfi {row[0]}, {row[index]}, #{8 * index}, #8")
-        if self.requantization.low > -128:
-            assembly(f"mov r2, #{self.requantization.low % 256 * 0x01010101:#x}")
+        scale = self.layer.requantization
+        assert scale is not None
+        if scale.low > -128:
+            assembly(f"mov r2, #{scale.low % 256 * 0x01010101:#x}")
             for value, *_ in sums:
                 assembly(f"ssub8 r3, {value}, r2", f"sel {value}, {value}, r2")
-        if self._has_highs:
+        if self.layer.highs is not None:
             assembly.load("r1", ["r2"])
             for value, *_ in sums:
                 assembly(f"ssub8 r3, r2, {value}", f"sel {value}, {value}, r2")
 
     def _store(self, assembly: Assembly, sums: list[tuple[str, ...]]) -> None:
         """Stores a tile, and repeats from the label 1 unless it was the last."""
-        outputs = len(self.requantization.high)
+        outputs = self.layer.outputs
         assembly("ldm sp, {r0, r2, r3, r4}", "cmp r2, r4")
         if self.scaling is None:
             if self.pixels == 2:

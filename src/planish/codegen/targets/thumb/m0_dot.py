@@ -158,7 +158,7 @@ class _Tiles:
 def convolution_kernel(node: Node, layer: Convolution, goal: Goal) -> Kernel | None:
     if layer.dtype != INT8:
         return None
-    bits, is_shared = 8 if layer.bits > 4 else max(layer.bits, 2), goal == "size"
+    bits, is_shared = max(layer.bits, 2) if layer.is_narrow else 8, goal == "size"
     group = _Tiles(bits, 1, 0, is_shared).group
     depth = -(-layer.depth // group) * group
     pairs = layer.out_height * layer.out_width > 1 and 4 * depth <= patches.scratch_limit(node, goal)
