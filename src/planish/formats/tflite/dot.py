@@ -7,9 +7,9 @@ import numpy as np
 import tflite
 
 from planish.formats import limits
+from planish.formats.rearranging import spread_blocks
 from planish.formats.tflite import tensors
 from planish.formats.tflite.layer import Layer
-from planish.formats.tflite.movement import spread_blocks
 from planish.formats.tflite.tensors import support
 from planish.ir.graph import require
 from planish.ir.ops.dot import Conv, Dense, MatMul

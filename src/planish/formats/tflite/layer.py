@@ -15,7 +15,7 @@ from planish.formats.tflite.tensors import support
 from planish.ir.arithmetic import Clamp
 from planish.ir.graph import Op, require
 from planish.ir.ops.elementwise import Binary, Combine
-from planish.ir.ops.movement import Concat, Reshape, Slice, Transpose
+from planish.ir.ops.movement import Broadcast, Concat, Reshape, Slice, Transpose
 from planish.ir.tensor import Array, Tensor
 
 ACTIVATIONS = enum_names(tflite.ActivationFunctionType)
@@ -94,6 +94,9 @@ class Layer:
         if tuple(permutation) == tuple(range(tensor.rank)):
             return tensor
         return self.add(Transpose(tuple(permutation)), tensor)
+
+    def broadcast(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
+        return self.add(Broadcast(tuple(shape)), tensor)
 
     def relabel(self, tensor: Tensor, like: Tensor) -> Tensor:
         return self.builder.relabel(tensor, like, self.name)

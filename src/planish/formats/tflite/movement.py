@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 import tflite
 
+from planish.formats.rearranging import collect_blocks, spread_blocks, tiled
 from planish.formats.tflite.layer import Layer, axis_of
 from planish.formats.tflite.tensors import support
 from planish.ir.graph import require
-from planish.ir.ops.movement import Border, Broadcast, Pad, Slice
+from planish.ir.ops.movement import Border, Pad, Slice
 from planish.ir.ops.unary import Clip
 from planish.ir.tensor import Tensor
 
@@ -182,18 +183,12 @@ def reverse(layer: Layer) -> Tensor:
 
 
 def broadcast_to(layer: Layer) -> Tensor:
-    return layer.add(Broadcast(tuple(layer.integers(1, "shape"))), layer.input())
+    return layer.broadcast(layer.input(), layer.integers(1, "shape"))
 
 
 def tile(layer: Layer) -> Tensor:
-    result = layer.input()
-    for axis, count in enumerate(layer.integers(1, "repeats", result.rank)):
-        before, (size, *after) = result.shape[:axis], result.shape[axis:]
-        rows, row = math.prod(before), size * math.prod(after)
-        if count != 1:
-            repeated = layer.add(Broadcast((rows, count, row)), layer.reshape(result, (rows, 1, row)))
-            result = layer.reshape(repeated, (*before, count * size, *after))
-    return result
+    source = layer.input()
+    return tiled(layer, source, layer.integers(1, "repeats", source.rank))
 
 
 def _shuffled(
@@ -208,24 +203,13 @@ def _image_and_block(layer: Layer) -> tuple[Tensor, int]:
     return source, block
 
 
-def spread_blocks(layer: Layer, image: Tensor, down: int, across: int) -> Tensor:
-    """Each pixel's channels become a block of pixels."""
-    batch, height, width, depth = *image.shape[:3], image.shape[3] // (down * across)
-    split, shape = (batch, height, width, down, across, depth), (batch, height * down, width * across, depth)
-    return image if shape == image.shape else _shuffled(layer, image, split, (0, 1, 3, 2, 4, 5), shape)
-
-
 def depth_to_space(layer: Layer) -> Tensor:
     source, block = _image_and_block(layer)
     return spread_blocks(layer, source, block, block)
 
 
 def space_to_depth(layer: Layer) -> Tensor:
-    source, block = _image_and_block(layer)
-    batch, height, width, depth = source.shape
-    height, width = height // block, width // block
-    split, shape = (batch, height, block, width, block, depth), (batch, height, width, depth * block**2)
-    return _shuffled(layer, source, split, (0, 1, 3, 2, 4, 5), shape)
+    return collect_blocks(layer, *_image_and_block(layer))
 
 
 def _batch_blocks(layer: Layer, role: str) -> tuple[Tensor, list[int], Pairs]:

@@ -10,9 +10,10 @@ from planish.formats.onnx.emitter import Steps
 from planish.formats.onnx.operators import windows
 from planish.formats.onnx.operators.matrices import dense
 from planish.formats.onnx.operators.normalization import per_channel
-from planish.formats.onnx.operators.shapes import depth_to_space, padded
+from planish.formats.onnx.operators.shapes import padded
 from planish.formats.onnx.operators.windows import Sweep
 from planish.formats.onnx.site import Lowering, Site
+from planish.formats.rearranging import spread_blocks
 from planish.ir.graph import require
 from planish.ir.ops.dot import Conv, MatMul
 from planish.ir.tensor import FLOAT32, Array, Tensor
@@ -178,7 +179,7 @@ def _by_phases(
     if groups > 1:
         grouped = site.reshape(image, (math.prod(image.shape[:3]), groups, down * across, outputs // groups))
         image = site.reshape(site.transpose(grouped, (0, 2, 1, 3)), image.shape)
-    return windows.from_image(site, site.slice(depth_to_space(site, image, down, across), kept), rank)
+    return windows.from_image(site, site.slice(spread_blocks(site, image, down, across), kept), rank)
 
 
 LOWERINGS: dict[str, Lowering] = {

@@ -8,6 +8,7 @@ import numpy as np
 
 from planish.formats.onnx.emitter import Emitter, support
 from planish.formats.onnx.site import Lowering, Site, all_from_start, from_start
+from planish.formats.rearranging import collect_blocks, spread_blocks, tiled
 from planish.ir.graph import require
 from planish.ir.ops.elementwise import broadcast_shape
 from planish.ir.ops.movement import Border, Pad
@@ -101,15 +102,9 @@ def _expand(site: Site) -> Tensor:
 
 
 def _tile(site: Site) -> Tensor:
-    result, repeats = site.stored(), site.known_integers(1, "repeats")
-    require(len(repeats) == result.rank, f"it has {len(repeats)} repeats for {result.rank} axes")
-    for axis, count in enumerate(repeats):
-        if count != 1:
-            before, (size, *after) = result.shape[:axis], result.shape[axis:]
-            rows = site.reshape(result, (math.prod(before), 1, size * math.prod(after)))
-            copies = site.broadcast(rows, (rows.shape[0], count, rows.shape[2]))
-            result = site.reshape(copies, (*before, count * size, *after))
-    return result
+    source, repeats = site.stored(), site.known_integers(1, "repeats")
+    require(len(repeats) == source.rank, f"it has {len(repeats)} repeats for {source.rank} axes")
+    return tiled(site, source, repeats)
 
 
 def padded(
@@ -154,30 +149,19 @@ def _pad(site: Site) -> Tensor:
     return site.where(inside, padded(site, source, padding), site.reshape(fill, ()))
 
 
-def depth_to_space(emitter: Emitter, image: Tensor, height: int, width: int) -> Tensor:
-    """Channels-last; the channels are ordered by row of the block, column, and output channel."""
-    batch, rows, columns, channels = image.shape
-    blocks = emitter.reshape(image, (batch * rows, columns, height, channels // height))
-    if height > 1:
-        image = emitter.transpose(blocks, (0, 2, 1, 3))
-    return emitter.reshape(image, (batch, rows * height, columns * width, channels // (height * width)))
-
-
 def _depth_to_space(site: Site) -> Tensor:
     image, block = site.move_axis(site.stored(), 1, -1), site.integer("blocksize")
     require(block > 0 and image.shape[3] % block**2 == 0, f"its channels do not fill blocks of {block}")
     if site.choice("mode", "DCR", "CRD") == "CRD":
         image = _swap_channel_factors(site, image, image.shape[3] // block**2)
-    return site.move_axis(depth_to_space(site, image, block, block), -1, 1)
+    return site.move_axis(spread_blocks(site, image, block, block), -1, 1)
 
 
 def _space_to_depth(site: Site) -> Tensor:
     image, block = site.move_axis(site.stored(), 1, -1), site.integer("blocksize")
-    batch, rows, columns, channels = image.shape
+    _, rows, columns, _ = image.shape
     require(block > 0 and rows % block == columns % block == 0, f"its image is not in blocks of {block}")
-    blocks = site.reshape(image, (batch * rows // block, block, columns // block, block * channels))
-    shape = (batch, rows // block, columns // block, channels * block**2)
-    image = site.reshape(site.transpose(blocks, (0, 2, 1, 3)), shape)
+    image = collect_blocks(site, image, block)
     if site.choice("mode", "DCR", "CRD") == "CRD":
         image = _swap_channel_factors(site, image, block**2)
     return site.move_axis(image, -1, 1)
