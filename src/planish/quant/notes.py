@@ -27,7 +27,7 @@ _LAYER_SAMPLES, _LAYER_STEPS = 8, 128
 _MOST_NAMED = 6
 
 
-def write_notes(choice: Choice, quantized: Graph, fitted: bool) -> dict[str, Any]:
+def write_notes(choice: Choice, quantized: Graph, weights: str) -> dict[str, Any]:
     recipe, judge = choice.recipe, choice.judge
     options, scores = recipe.options, {}
     if judge:
@@ -52,7 +52,7 @@ def write_notes(choice: Choice, quantized: Graph, fitted: bool) -> dict[str, Any
             "weight_bits": options.weight_bits,
             "activation_bits": options.activation_bits,
             "keep_float": sorted(recipe.kept),
-            "weights": "fitted" if fitted else "rounded to nearest",
+            "weights": weights,
         },
         "samples": recipe.profile.samples,
         "judged_on": len(judge.samples) if judge else 0,

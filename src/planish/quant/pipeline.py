@@ -47,15 +47,19 @@ def calibrate(
 
 
 def realize(choice: Choice) -> Quantized:
-    """Converts the graph, and fits its weights where there are samples and that measures better."""
+    """Converts the graph. With samples, its weights are fitted, or its biases corrected, as measures best."""
     recipe, judge = choice.recipe, choice.judge
-    quantized = rounded = recipe.convert()
-    if judge and choice.samples and choice.training:
-        # Narrow weights always gain from fitting, and gain more from every sample.
-        narrow = min(recipe.options.widths(recipe.reference).values(), default=8) < 8
-        fitted = fit_weights(
-            recipe.reference, rounded, choice.samples if narrow else choice.training, recipe.options
-        )
-        if narrow or judge.score(fitted).mean() > judge.score(rounded).mean():
-            quantized = fitted
-    return Quantized(quantized, write_notes(choice, quantized, fitted=quantized is not rounded))
+    rounded = recipe.convert()
+    if not (judge and choice.samples and choice.training):
+        return Quantized(rounded, write_notes(choice, rounded, "rounded to nearest"))
+    # Narrow weights always gain from fitting, and gain more from every sample.
+    narrow = min(recipe.options.widths(recipe.reference).values(), default=8) < 8
+    fitted = fit_weights(
+        recipe.reference, rounded, choice.samples if narrow else choice.training, recipe.options
+    )
+    best, forms = "fitted", {"rounded to nearest": rounded, "fitted": fitted}
+    if not narrow:
+        if recipe.effects:
+            forms["rounded with corrected biases"] = recipe.preview()
+        best = max(forms, key=lambda way: float(judge.score(forms[way]).mean()))
+    return Quantized(forms[best], write_notes(choice, forms[best], best))

@@ -6,13 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
+
 from planish.ir.graph import Graph, Node
 from planish.ir.ops.dot import Weighted
 from planish.ir.tensor import Array
 from planish.quant.conversion import convert
 from planish.quant.effects import Effect
 from planish.quant.equalization import Equalized, grouped_weights
-from planish.quant.grids import Range, quantize_bias
+from planish.quant.grids import HALF_ACCUMULATOR, Range, quantize_bias
 from planish.quant.options import QuantizeOptions, RangeMethod
 from planish.quant.profiles import Profile
 from planish.quant.ranges import choose_range, input_tensors, score_tensors
@@ -74,7 +76,7 @@ class Recipe:
         return convert(self.reference, self.ranges, self.options, self.kept | also_kept)
 
     def preview(self, also_kept: frozenset[str] = frozenset()) -> Graph:
-        """The graph to judge by: its biases undo the mean error of rounding, as fitting will."""
+        """The integer graph with biases that undo rounding's mean error: a quick stand-in for fitting."""
         quantized = self.convert(also_kept)
         if not self.effects:
             return quantized
@@ -96,5 +98,8 @@ class Recipe:
         )
         mean = self.effects[signal.name].mean * self.factors.get(signal.name, 1)
         drift = (errors.sum(axis=2) @ mean.reshape(len(errors), -1, 1)).ravel()
-        centred = quantize_bias(bias.with_value(bias.data + drift), source, weights.grid)
+        most = HALF_ACCUMULATOR * source.scale * weights.grid.broadcast_scales(1)
+        centred = quantize_bias(
+            bias.with_value(np.clip(bias.data + drift, -most, most)), source, weights.grid
+        )
         return replace(rounded, inputs=(source, weights, centred))
