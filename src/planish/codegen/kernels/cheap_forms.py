@@ -33,7 +33,7 @@ def rounds_once(requantization: Requantization) -> bool:
 def rounding_offset(requantization: Requantization) -> Array:
     """See `rounds_once`. Less 2**31, it is exact for negative accumulators of channels that shift right."""
     shift = requantization.shift
-    return np.where(shift < 0, 2**30 + (1 << (30 - np.minimum(shift, 0))), 1 << (30 - np.maximum(shift, 0)))
+    return np.asarray((1 << (30 - shift)) + (shift < 0) * 2**30)
 
 
 def step_edges(requantization: Requantization, reach: AccumulatorRange, levels: Array) -> Array:

@@ -17,7 +17,7 @@ from planish.codegen.kernels import (
 )
 from planish.codegen.pattern import is_global_pool
 from planish.codegen.targets.target import Goal
-from planish.ir.graph import Node, Op
+from planish.ir.graph import Node
 from planish.ir.ops.dot import MatMul, Weighted
 from planish.ir.ops.elementwise import Binary, Select
 from planish.ir.ops.fixed_point import Bilinear, Quotient, RowFunction, Squash
@@ -30,7 +30,7 @@ from planish.ir.ops.reduce import ArgReduce, Pool, Reduce
 from planish.ir.ops.softmax import Softmax
 from planish.ir.ops.unary import Pointwise
 
-_EMITTERS: Mapping[type[Op], Callable[[Frame], None]] = {
+_EMITTERS: Mapping[type, Callable[[Frame], None]] = {
     MatMul: dot.matmul,
     Pointwise: elementwise.elementwise,
     Binary: elementwise.elementwise,

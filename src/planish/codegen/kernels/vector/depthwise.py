@@ -49,8 +49,8 @@ def _layer(
     code(f"const {c_type(layer.weights.dtype)} *const filters = {weights.fetch(frame, '0')};")
     top = window.padding[0][0]
     if window.padding[0] != (0, 0):
-        start = linear(frame.scratch(), unpacked_bytes(weights.blocks.size, layer.bits))
-        code(f"{element} *const blank = ({element} *)({start});")
+        address = linear(frame.scratch(), unpacked_bytes(weights.blocks.size, layer.bits))
+        code(f"{element} *const blank = ({element} *)({address});")
         inner = (layer.height + top - window.extent(0)) // window.strides[0]
         touches = f"first < {-(-top // window.strides[0])} || last > {inner + 1}"
         with code.block(f"if ({touches})" if frame.is_streamed else ""):
