@@ -87,3 +87,9 @@ def test_a_mutated_file_loads_or_is_refused_by_name(tmp_path):
         except PlanishError as error:
             refused += str(path) in str(error)
     assert 200 < refused < 300
+
+
+@pytest.mark.parametrize("method", [Boundary.estimate, Boundary([Port("x", (2, 3), 1.0)]).encode])
+def test_an_array_without_a_name_is_refused(method):
+    with pytest.raises(PlanishError, match="dict of arrays by name"):
+        method(np.ones((2, 3)))

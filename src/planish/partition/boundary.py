@@ -84,6 +84,7 @@ class Boundary:
 
     def encode(self, tensors: Mapping[str, ArrayLike]) -> bytes:
         """Rounds to the nearest step, ties to even, and saturates. NaN becomes the zero point."""
+        _require_dict(tensors, "encode")
         names = [port.name for port in self.ports]
         if set(tensors) != set(names):
             raise PlanishError(f"The boundary has the ports {names}, but the dict holds {list(tensors)}.")
@@ -108,6 +109,7 @@ class Boundary:
 
         A port is unsigned where no sample is negative. A permutation is of one sample's axes.
         """
+        _require_dict(samples, "estimate")
         permutations = permutations or {}
         if unknown := [name for name in permutations if name not in samples]:
             raise PlanishError(
@@ -130,6 +132,12 @@ class Boundary:
             raise PlanishError(
                 f"{path} cannot be read as a boundary: {cause}. Write one with `Boundary.save`."
             ) from None
+
+
+def _require_dict(arrays: object, method: str) -> None:
+    """`quantize` and `run` take a bare array too, but a port needs a name."""
+    if not isinstance(arrays, Mapping):
+        raise PlanishError(f"`Boundary.{method}` takes a dict of arrays by name. Write {{'x': array}}.")
 
 
 def _saved_ports(saved: Any) -> tuple[Port, ...]:
