@@ -209,3 +209,11 @@ def test_data_far_from_the_calibrated_range_is_warned_of(scale, words):
 def test_options_that_cannot_be_met_are_refused(options, message):
     with pytest.raises(PlanishError, match=message):
         rounded(uneven_block(), **options)
+
+
+def test_the_summary_says_which_figures_are_those_of_logits():
+    net = Layers((1, 2, 2, 4))
+    scores = net.layer(net.x, 5)
+    row = net.add(Slice((0,) * 4, (1,) * 4, (1, 1, 1, 5)), scores, name="row")
+    line = quantize(net.graph(net.add(Softmax(), row, name="softmax"), scores)).notes["summary"][1]
+    assert "dB in its logits, y1" in line and line.endswith(" dB.")

@@ -63,17 +63,20 @@ def write_notes(choice: Choice, quantized: Graph, weights: str) -> dict[str, Any
         "layers": _layers(choice, quantized),
         "warnings": warnings,
     }
-    return notes | {"summary": _summary(notes)}
+    return notes | {"summary": _summary(notes, judge.by_logits if judge else [])}
 
 
-def _summary(notes: dict[str, Any]) -> list[str]:
+def _summary(notes: dict[str, Any], by_logits: Iterable[bool]) -> list[str]:
     choices, scores = notes["choices"], notes["snr_db"]
     lines = [
         f"Calibrated on {notes['samples']} samples: {choices['ranges']} ranges, equalization"
         f" {choices['equalize']}, weights {choices['weights']}."
     ]
     if scores:
-        listed = ", ".join(f"{name} {score} dB" for name, score in scores.items())
+        listed = ", ".join(
+            f"{name} {score} dB{' in its logits' if ranked else ''}"
+            for (name, score), ranked in zip(scores.items(), by_logits, strict=True)
+        )
         lines.append(f"Against float on {notes['judged_on']} of them: {listed}.")
     if notes["left_alone"]:
         lines.append(

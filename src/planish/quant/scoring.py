@@ -70,7 +70,7 @@ class Judge:
         self.samples = list(samples)
         self.macs = graph.macs * len(samples)
         self._graph = graph
-        self._centred = [_ranking_layer(graph, tensor) is not None for tensor in graph.outputs.values()]
+        self.by_logits = [_ranking_layer(graph, tensor) is not None for tensor in graph.outputs.values()]
         self._expected = list(self._values(graph))
 
     def score(self, quantized: Graph) -> Array:
@@ -80,7 +80,7 @@ class Judge:
     def _values(self, graph: Graph) -> Iterable[list[Array]]:
         for _, values in trace(graph, judged_tensors(self._graph, graph), self.samples):
             # Adding one number to all logits changes nothing.
-            yield [v - v.mean() if centred else v for v, centred in zip(values, self._centred, strict=True)]
+            yield [v - v.mean() if centred else v for v, centred in zip(values, self.by_logits, strict=True)]
 
 
 def judged_tensors(reference: Graph, graph: Graph) -> list[Tensor]:
