@@ -1,7 +1,7 @@
 import pytest
 
 from planish.codegen.targets import TARGETS
-from tests.codegen.kernel_cases import GROUPS, case_graph, case_samples, far_fetched_graph
+from tests.codegen.kernel_cases import GROUPS, Layers, case_graph, case_samples, far_fetched_graph
 from tests.support.compiled import check_compiled
 
 NATIVE = [name for name, target in TARGETS.items() if target.machine in ("any", "x86_64")]
@@ -40,3 +40,10 @@ def test_clang_builds_stay_inside_the_arena_and_the_constants(target, group):
         flags=("-O0",),
         optimize="ram" if group == "chain" else "speed",
     )
+
+
+@pytest.mark.parametrize("target", NATIVE)
+def test_a_tile_is_computed_again_for_each_row_staged_at_the_same_address(target):
+    layers = Layers()
+    layers.keep("one sum", layers.conv(layers.input(1, 11, 1, 3), 2, activation=None))
+    check_compiled(layers.graph(), target, optimize="ram", prune=False)

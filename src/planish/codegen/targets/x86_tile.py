@@ -30,7 +30,8 @@ class TileWriter:
         pointers = {"start": tile.start, "filters": tile.filters, "bias": tile.bias}
         clobbers = ["rax", "rcx", *_COUNTERS, *(f"xmm{number}" for number in numbers), "cc", "memory"]
         constraint = "=&v" if self.register == "zmm" else "=&x"
-        code("__asm__(", *(f'    "{line}\\n"' for line in lines))
+        # Despite the memory clobber, gcc hoists a tile whose pointers do not change out of its loop.
+        code("__asm__ volatile(", *(f'    "{line}\\n"' for line in lines))
         code("    : " + ", ".join(f'"{constraint}"({name})' for name in tile.sums))
         code("    : " + ", ".join(f'[{name}] "r"({value})' for name, value in pointers.items() if value))
         code("    : " + ", ".join(f'"{name}"' for name in clobbers) + ");")
