@@ -56,7 +56,8 @@ class Products:
     latency: float = 4.0
     filter_cycles: float = 0.0
     """Arithmetic that `load_filter` takes from the multiply-adds."""
-    load_cycles: float = 0.5
+    load_cycles: float = 0.75
+    """For each broadcast or load. Cores that do two a cycle on paper sustain fewer beside the arithmetic."""
     filter_hook: str = "load_filter"
     """The hook that loads weights as they are stored."""
     assembly: Callable[[Code, Products, Tile], None] | None = None
