@@ -17,8 +17,9 @@ USERS = {"main.c": b"mine", "build/deep/main.o": b"mine"}
 
 # Sends itself a signal at one of the audit events that every file operation raises.
 INTERRUPTED = """
-import itertools, os, pathlib, sys
+import itertools, os, pathlib, signal, sys
 from planish.storage import write_folder
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it ignored.
 number, moment, events = int(sys.argv[2]), int(sys.argv[3]), itertools.count()
 sys.addaudithook(lambda event, _: next(events) == moment and os.kill(os.getpid(), number))
 write_folder(pathlib.Path(sys.argv[1]), {new}, {old})

@@ -25,8 +25,7 @@ pointer: .word 31; .long 0xF0000 + table
 """
 LAYOUT = """SECTIONS {
   . = 0x100000;
-  .text : { *(.boot) *(.text*) *(.iplt) }
-  .rela.plt : { __rela_iplt_start = .; *(.rela.iplt) __rela_iplt_end = .; }
+  .text : { *(.boot) *(.text*) }
   .data : { *(.data*) }
   .bss : { zeros_start = .; *(.bss*) zeros_end = .; }
 }"""
@@ -73,12 +72,11 @@ class EmulatedExecutable(Executable):
                 "-O1",
                 "-fno-pie",
                 "-static",
-                "-nostartfiles",
+                "-nostdlib",
                 "-Tlayout.ld",
                 "-Wl,--build-id=none",
                 "board.c",
                 *self.objects,
-                "-lm",
             ],
             ["objcopy", "-O", "binary", "a.out", "image.bin"],
             [

@@ -19,7 +19,6 @@ __asm__(".section .boot, \"ax\"\n.code32\n"
         "mov $0x80000033, %eax; mov %eax, %cr0; ljmp $24, $2f\n"
         ".code64\n"
         "2: xor %ecx, %ecx; xor %edx, %edx; mov $0xE7, %eax; xsetbv; fninit\n"
-        "mov $0xC0000100, %ecx; mov $0x8000, %eax; wrmsr\n" /* somewhere for errno */
         "mov $0x90000, %esp; call board_main\n"
         ".section .rodata\nrequest_start: .incbin \"request.bin\"\n.text\n");
 
@@ -36,9 +35,6 @@ static __attribute__((noreturn)) void stop(const char *verdict)
 
 void board_main(void)
 {
-    /* The C library chooses among versions of its functions at start-up. */
-    extern const struct relocation { void **place; uint64_t kind; void *(*choose)(void); } __rela_iplt_start[], __rela_iplt_end[];
-    for (const struct relocation *entry = __rela_iplt_start; entry != __rela_iplt_end; entry++) *entry->place = entry->choose();
     send(0xE9, "\nreply:");
     main();
     stop(":done\n");
@@ -56,6 +52,21 @@ void *memset(void *to, int value, size_t size)
     void *cursor = to;
     __asm__ volatile("rep stosb" : "+D"(cursor), "+c"(size) : "a"(value) : "memory");
     return to;
+}
+
+/* The C library cannot start here. A float softmax needs these two, which the x87 unit can give. */
+float expf(float x)
+{
+    long double power = x * 1.44269504088896340736L;
+    __asm__("fld %%st; frndint; fxch; fsub %%st(1); f2xm1; fld1; faddp; fscale; fstp %%st(1)" : "+t"(power) : : "st(7)", "st(6)");
+    return (float)power;
+}
+
+float logf(float x)
+{
+    long double value = x;
+    __asm__("fldln2; fxch; fyl2x" : "+t"(value) : : "st(7)");
+    return (float)value;
 }
 
 void board_fail(const char *message)

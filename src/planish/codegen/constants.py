@@ -41,7 +41,9 @@ class Constant:
         if self.is_bytes:
             return f"{attributes} const union {self.name} {self.name} = {{\n{_string(self.values)}}};\n"
         dtype = self.values.dtype
-        numbers = [literal(value, dtype) for value in self.values.tolist()]
+        values = self.values.tolist()
+        is_short = dtype.kind in "iu" and dtype.itemsize <= 2
+        numbers = list(map(str, values)) if is_short else [literal(value, dtype) for value in values]
         width = 24 if dtype.itemsize == 1 else 8
         lines = "".join(
             f"    {', '.join(numbers[at : at + width])},\n" for at in range(0, len(numbers), width)

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from planish.ir.tensor import Array, Tensor, round_ties_away
+from planish.ir.tensor import Array, Tensor
 
 
 def split_multiplier(real: float) -> tuple[int, int]:
     """`real` as `multiplier * 2**(shift - 31)`, with the multiplier in [2**30, 2**31) or zero."""
     fraction, shift = math.frexp(real)
-    multiplier = int(round_ties_away(fraction * 2**31))
+    multiplier = int(math.copysign(math.floor(abs(fraction) * 2**31 + 0.5), fraction))
     if multiplier == 2**31:
         multiplier, shift = 2**30, shift + 1
     return (0, 0) if shift < -31 else (multiplier, shift)
