@@ -162,6 +162,7 @@ def _extremes(n):
         "dense": lambda **options: n.dense(n.input(1, 64), 24, **options),
     }.items():
         n.keep(f"{name}, largest weights", layer(weights=largest, gain=0.05, activation=None))
+        n.keep(f"{name}, no -128", layer(weights=lambda shape: largest(shape).clip(-127), gain=0.05))
         n.keep(f"{name}, nine bits", layer(bits=9))
         n.keep(f"{name}, huge biases", layer(dead=True, activation=None))
         n.keep(f"{name}, multipliers near 1", layer(bits=2, gain=12.0, activation=None))

@@ -17,6 +17,7 @@ _AVX2_INT8 = Products(
     filter_cycles=0.4,
     assembly=TileWriter("ymm", ("vpmaddwd {filter}, {values}, {spare}", "vpaddd {spare}, {sum}, {sum}")),
 )
+_AVX2_BYTES = Products("avx2_bytes", _AVX2_INT8.lanes, unit=4, temporaries=3, cycles=1.2, latency=1.0)
 _AVX2_FLOAT = Products(
     "avx2_float",
     Lanes("avx2_float", 8, FLOAT32, registers=16, finish_cycles=1.0),
@@ -70,7 +71,13 @@ AVX2 = _target(
     "x86-64 with AVX2 and FMA",
     ("avx2", "fma"),
     VectorChooser(
-        _AVX2_INT8, (_AVX2_INT8,), _AVX2_FLOAT, (_AVX2_FLOAT,), "avx2_dot16", _AVX2_INT8.with_staged_filters()
+        _AVX2_INT8,
+        (_AVX2_INT8,),
+        _AVX2_FLOAT,
+        (_AVX2_FLOAT,),
+        "avx2_dot16",
+        _AVX2_INT8.with_staged_filters(),
+        _AVX2_BYTES,
     ),
 )
 AVX512 = _target(

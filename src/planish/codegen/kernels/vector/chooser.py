@@ -26,6 +26,8 @@ class VectorChooser:
     wide_dot_product: str
     wide_weights: Products | None = None
     """For int16 weights, which stand for another tool's bytes less their zero point."""
+    single_pixel: Products | None = None
+    """For int8 layers that use each weight once, if no weight is -128."""
 
     def __call__(self, node: Node, goal: Goal) -> Kernel | None:
         if goal == "size":
@@ -39,6 +41,8 @@ class VectorChooser:
             dot, depthwise = self.float_dot, self.float_depthwise
         elif layer.bits <= 8:
             dot, depthwise = self.dot, self.depthwise
+            if self.single_pixel and layer.out_height == layer.out_width == 1 and layer.weights.min() > -128:
+                dot = self.single_pixel
         elif self.wide_weights:
             dot, depthwise = self.wide_weights, (self.wide_weights,)
         else:
