@@ -89,8 +89,9 @@ class NativeRunner:
         self._library.planish_open_call.restype = self._library.planish_make_call.restype = None
         self._manifest = code.manifest
         self._inputs = code.manifest.signature.inputs
-        # The usual call, one array that needs no conversion, is told apart by these two alone.
+        # The usual call, one array that needs no conversion, is told apart by these alone.
         ports = code.manifest.inputs
+        self._name = ports[0].name if len(ports) == 1 else ""
         self._shape = ports[0].model_shape if len(ports) == 1 else None
         self._dtype = ports[0].model_dtype if len(ports) == 1 else None
         self._idle = [Slot(self._library, self._manifest)]
@@ -102,8 +103,9 @@ class NativeRunner:
         except IndexError:
             slot = self._another_slot()
         try:
-            if type(inputs) is np.ndarray and inputs.dtype is self._dtype and inputs.shape == self._shape:
-                slot.writers[0](inputs)
+            only = inputs.get(self._name) if type(inputs) is dict and len(inputs) == 1 else inputs
+            if type(only) is np.ndarray and only.dtype is self._dtype and only.shape == self._shape:
+                slot.writers[0](only)
             else:
                 for write, values in zip(
                     slot.writers, conform_inputs(self._inputs, inputs).values(), strict=True
